@@ -110,6 +110,10 @@ impl Device for Disk {
         self.backing.options.queues.into()
     }
 
+    fn holds_requests(&self) -> bool {
+        true
+    }
+
     fn config_space(&self) -> Option<Vec<u8>> {
         let Backing { image, options, .. } = &*self.backing;
         let mut space = vec![0; size_of::<virtio_blk_config>()];

@@ -103,6 +103,10 @@ impl Call {
         drop(old);
     }
 
+    pub(crate) fn eventfd(&self) -> Option<Arc<OwnedFd>> {
+        lock(&self.eventfd).clone()
+    }
+
     /// Interrupts the guest.
     pub fn signal(&self) {
         if !self.vitals.is_broken() {
@@ -112,7 +116,7 @@ impl Call {
     }
 
     pub(crate) fn write(&self) {
-        let Some(eventfd) = lock(&self.eventfd).clone() else {
+        let Some(eventfd) = self.eventfd() else {
             return;
         };
         match &*SIGNALLER {

@@ -25,6 +25,34 @@ pub trait Device: Send {
         None
     }
 
+    /// Reads again what its configuration space is made from.
+    fn refresh(&mut self) -> std::io::Result<bool> {
+        Ok(false)
+    }
+
+    /// Whether it holds requests for a while, and finishes them in any order. Its rings then keep
+    /// journals, so that a successor can submit them again.
+    fn holds_requests(&self) -> bool {
+        false
+    }
+
+    /// Whether other devices' lanes fill the ring `index`.
+    fn receives(&self, _index: usize) -> bool {
+        false
+    }
+
+    /// Whether its rings must start afresh when the guest begins or ends a migration.
+    fn restarts_for_logging(&self) -> bool {
+        false
+    }
+
+    /// Tells the network that the station `mac` is here now, for a guest that cannot.
+    fn announce(&mut self, _mac: [u8; 6]) {}
+
+    /// While this is on, rings stop or start only because the connection passes between two
+    /// processes, which have the same files open. That must be quick.
+    fn set_upgrading(&mut self, _upgrading: bool) {}
+
     /// A lane that runs for as long as the connection, whatever the rings do. Asked for once.
     fn background(&mut self) -> Option<Box<dyn Lane>> {
         None

@@ -2,8 +2,9 @@
 
 use std::fs::File;
 use std::net::Shutdown;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::{Duration, Instant};
 use std::{fmt, io, thread};
 
@@ -12,12 +13,17 @@ use skvm_vring::Layout;
 
 use crate::device::Device;
 use crate::seat::Seat;
-use crate::sync::lock;
-use crate::vhost_user;
+use crate::sync::{lock, ring_bell};
+use crate::vhost_user::handover::{Arrival, Departure};
+use crate::vhost_user::{self, Errand};
+use crate::vitals::Pause;
 
 /// A guest can make its device fail, or its front end reconnect, as often as it likes.
 /// So each device may log one failure, one connection and one refusal in this time.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Where the outcome of an errand comes, unless its connection ends first.
+pub type Outcome = mpsc::Receiver<io::Result<()>>;
 
 /// A front end that has connected.
 pub struct Connection {
@@ -25,6 +31,12 @@ pub struct Connection {
     pub socket: UnixStream,
     /// Its `/proc/PID/maps`, where that could be opened: it tells which memory is really shared.
     pub maps: Option<File>,
+    /// A file that outlives us, for the journals that the front end does not keep.
+    pub journal: Option<File>,
+    /// What a successor would need to serve it. They are closed when the connection ends.
+    pub keepsakes: Vec<OwnedFd>,
+    /// Set if it is being taken over from another process.
+    pub arrival: Option<Arrival>,
 }
 
 /// How a device is doing.
@@ -66,6 +78,8 @@ struct Board {
 struct Session {
     /// Weak, so that the front end sees its socket close as soon as the session lets go of it.
     socket: Weak<UnixStream>,
+    keepsakes: Weak<Vec<OwnedFd>>,
+    errands: mpsc::Sender<(Errand, mpsc::Sender<io::Result<()>>)>,
     thread: thread::JoinHandle<()>,
 }
 
@@ -129,18 +143,29 @@ impl Endpoint {
         let mut session = lock(&self.session);
         let (endpoint, socket) = (self.clone(), Arc::new(connection.socket));
         let weak = Arc::downgrade(&socket);
+        let keepsakes = Arc::new(connection.keepsakes);
+        let weak_keepsakes = Arc::downgrade(&keepsakes);
+        let (errands, inbox) = mpsc::channel();
+        let visitor = vhost_user::Visitor {
+            socket,
+            maps: connection.maps,
+            journal: connection.journal,
+            arrival: connection.arrival,
+            errands: inbox,
+        };
         let serve = move || {
             endpoint.seat.vitals().counters.connections.add(1);
             let mut board = lock(&endpoint.board);
             (board.report.connected, board.report.failure) = (true, None);
-            let announce = board.connections.allows();
+            let announce = visitor.arrival.is_none() && board.connections.allows();
             drop(board);
             if announce {
                 tracing::info!("{}: a front end has connected", endpoint.seat.name());
             }
-            vhost_user::serve(&endpoint, socket, connection.maps, device);
+            let has_gone = vhost_user::serve(&endpoint, visitor, device);
+            drop(keepsakes);
             lock(&endpoint.board).report.connected = false;
-            if announce {
+            if announce && has_gone {
                 tracing::info!("{}: its front end has gone", endpoint.seat.name());
             }
         };
@@ -148,9 +173,52 @@ impl Endpoint {
         let thread = thread::Builder::new().name(name).spawn(serve)?;
         *session = Some(Session {
             socket: weak,
+            keepsakes: weak_keepsakes,
+            errands,
             thread,
         });
         Ok(())
+    }
+
+    /// Sends the connection's thread on an errand. The outcome never comes if there is no
+    /// connection, or if that ends first.
+    fn send(&self, errand: Errand) -> Outcome {
+        let (done, outcome) = mpsc::channel();
+        if let Some(session) = &*lock(&self.session)
+            && session.errands.send((errand, done)).is_ok()
+        {
+            ring_bell(&self.seat.vitals().bell);
+        }
+        outcome
+    }
+
+    /// Pauses the device, and returns once its requests have ended and its rings have stopped;
+    /// or resumes it.
+    pub fn set_paused(&self, paused: bool) -> io::Result<()> {
+        let wanted = paused.then_some(Pause::Asked);
+        self.seat.vitals().change_pause(|pause| *pause = wanted);
+        self.send(Errand::Settle).recv().unwrap_or(Ok(()))
+    }
+
+    /// Has the device read its size again, and tells the front end of a change.
+    pub fn refresh(&self) -> io::Result<()> {
+        self.send(Errand::Refresh).recv().unwrap_or(Ok(()))
+    }
+
+    /// Begins to pass the connection to another process, if there is one. Returns copies of its
+    /// keepsakes, and where the outcome will come.
+    pub fn depart(&self, departure: Departure) -> io::Result<Option<(Vec<OwnedFd>, Outcome)>> {
+        let keepsakes = lock(&self.session)
+            .as_ref()
+            .and_then(|it| it.keepsakes.upgrade());
+        let Some(keepsakes) = keepsakes else {
+            return Ok(None);
+        };
+        let copies = keepsakes
+            .iter()
+            .map(OwnedFd::try_clone)
+            .collect::<io::Result<_>>()?;
+        Ok(Some((copies, self.send(Errand::Depart(departure)))))
     }
 
     /// Hangs up on the front end, if there is one. [`vacate`](Self::vacate) waits for the end.
@@ -176,6 +244,13 @@ impl Endpoint {
         drop(board);
         if log {
             tracing::warn!("{}: {why}", self.seat.name());
+        }
+    }
+
+    pub(crate) fn report_stall(&self, why: &str) {
+        if lock(&self.board).failures.allows() {
+            let name = self.seat.name();
+            tracing::warn!("{name}: paused: {why}; mend that, and run `skvm device resume {name}`");
         }
     }
 

@@ -3,7 +3,7 @@
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
-use skvm_vring::Queue;
+use skvm_vring::{HeldChain, Queue};
 
 use crate::call::Call;
 use crate::device::Fault;
@@ -33,7 +33,7 @@ impl Ring {
     /// [`Queue::fetch`], but a broken ring stops the device, and a stopped device yields nothing.
     #[inline]
     pub fn fetch(&mut self, want: usize) -> usize {
-        if self.vitals.is_broken() {
+        if self.vitals.is_halted() {
             return 0;
         }
         self.queue.fetch(want).unwrap_or_else(|error| {
@@ -48,6 +48,14 @@ impl Ring {
         self.vitals.raise(Trouble::Ring(self.index, why.into()));
     }
 
+    /// Pauses the device, because `held` cannot be served now. That request is offered again when
+    /// the device is resumed.
+    #[cold]
+    pub fn suspend(&mut self, held: &mut HeldChain, why: impl Into<Fault>) {
+        self.queue.abandon(held);
+        self.vitals.stall(why.into().to_string());
+    }
+
     /// Whether the device has been stopped.
     #[inline]
     pub fn is_broken(&self) -> bool {
@@ -56,7 +64,7 @@ impl Ring {
 
     /// [`Queue::enable_kicks`], but a stopped device never has work.
     pub fn enable_kicks(&mut self) -> bool {
-        !self.vitals.is_broken() && self.queue.enable_kicks()
+        !self.vitals.is_halted() && self.queue.enable_kicks()
     }
 
     /// Publishes the batch, and interrupts the guest once if it wants that.

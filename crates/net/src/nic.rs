@@ -4,9 +4,10 @@ use skvm_iocore::{Device, Fault, Lane, Ring};
 use skvm_vring::feature_word;
 use virtio_bindings::virtio_config::VIRTIO_F_IN_ORDER;
 use virtio_bindings::virtio_net::{
-    VIRTIO_NET_F_CSUM, VIRTIO_NET_F_GUEST_CSUM, VIRTIO_NET_F_GUEST_ECN, VIRTIO_NET_F_GUEST_TSO4,
-    VIRTIO_NET_F_GUEST_TSO6, VIRTIO_NET_F_HOST_ECN, VIRTIO_NET_F_HOST_TSO4, VIRTIO_NET_F_HOST_TSO6,
-    VIRTIO_NET_F_MQ, VIRTIO_NET_F_MRG_RXBUF, VIRTIO_NET_F_MTU,
+    VIRTIO_NET_F_CSUM, VIRTIO_NET_F_GUEST_ANNOUNCE, VIRTIO_NET_F_GUEST_CSUM,
+    VIRTIO_NET_F_GUEST_ECN, VIRTIO_NET_F_GUEST_TSO4, VIRTIO_NET_F_GUEST_TSO6,
+    VIRTIO_NET_F_HOST_ECN, VIRTIO_NET_F_HOST_TSO4, VIRTIO_NET_F_HOST_TSO6, VIRTIO_NET_F_MQ,
+    VIRTIO_NET_F_MRG_RXBUF, VIRTIO_NET_F_MTU,
 };
 
 use crate::port::Sink;
@@ -53,6 +54,7 @@ impl Device for Nic {
             VIRTIO_NET_F_MRG_RXBUF,
             VIRTIO_NET_F_MQ,
             VIRTIO_NET_F_MTU,
+            VIRTIO_NET_F_GUEST_ANNOUNCE,
             VIRTIO_F_IN_ORDER,
         ]);
         if self.options.checksum_offload {
@@ -77,6 +79,14 @@ impl Device for Nic {
 
     fn virtqueues_per_queue(&self) -> usize {
         2
+    }
+
+    fn receives(&self, index: usize) -> bool {
+        receive_queue(index).is_some()
+    }
+
+    fn announce(&mut self, mac: [u8; 6]) {
+        crate::announce::send(&self.plug, mac);
     }
 
     fn background(&mut self) -> Option<Box<dyn Lane>> {

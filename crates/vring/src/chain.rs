@@ -6,6 +6,7 @@ use virtio_bindings::virtio_ring::{VRING_DESC_F_INDIRECT, VRING_DESC_F_NEXT, VRI
 
 use crate::buffer::{Cursor, Reader, Segment, Writer};
 use crate::error::RingError;
+use crate::journal::NO_ENTRY;
 use crate::memory::{GuestMemory, Window};
 
 /// The most descriptors in an indirect table.
@@ -16,7 +17,7 @@ pub(crate) const MAX_SEGMENTS: usize = 2048;
 pub(crate) const DESCRIPTOR_LEN: usize = 16;
 
 /// Our copy of a descriptor of either layout.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(crate) struct Descriptor {
     pub(crate) address: u64,
     pub(crate) len: u32,
@@ -136,7 +137,9 @@ impl<'a> Chain<'a> {
 pub struct HeldChain {
     record: Record,
     segments: Vec<Segment>,
-    memory: Option<Arc<GuestMemory>>,
+    pub(crate) memory: Option<Arc<GuestMemory>>,
+    /// Where it is in its queue's journal.
+    pub(crate) entry: u16,
 }
 
 // SAFETY: its pointers lead into `memory`, which any thread may use.
@@ -148,6 +151,7 @@ impl Default for HeldChain {
             record: Record::EMPTY,
             segments: Vec::new(),
             memory: None,
+            entry: NO_ENTRY,
         }
     }
 }
@@ -171,7 +175,7 @@ impl HeldChain {
 
 /// The chains that have been read from a ring and not yet served, oldest first.
 pub(crate) struct Stage {
-    memory: Arc<GuestMemory>,
+    pub(crate) memory: Arc<GuestMemory>,
     /// The region of the latest buffer, which most likely holds the next too.
     window: Window,
     records: Vec<Record>,
@@ -203,6 +207,11 @@ impl Stage {
     pub(crate) fn chain<'a>(&'a self, record: &'a Record) -> Chain<'a> {
         let segments = &self.segments;
         Chain { record, segments }
+    }
+
+    /// The `count` chains that were forgotten last.
+    pub(crate) fn latest_served(&self, count: usize) -> &[Record] {
+        &self.records[self.served - count..self.served]
     }
 
     /// Forgets the `count` oldest chains.

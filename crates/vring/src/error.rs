@@ -37,6 +37,12 @@ pub enum RingError {
     /// The position to resume from is not in the ring.
     #[error("the position {0:#x} is outside the ring")]
     Position(u32),
+    /// Neither the front end nor a journal knows where a packed ring stands.
+    #[error(
+        "its position was lost while the daemon was away; reset the device in the guest \
+         (unbind and bind its driver), and prefer split rings"
+    )]
+    Lost,
     /// A part of the ring is not in one region of shared memory.
     #[error("the ring at {0:#x} is outside the memory that the front end shares")]
     Unmapped(u64),

@@ -7,21 +7,29 @@
 mod buffer;
 mod chain;
 mod copy;
+mod dirty;
 mod error;
 mod int;
+mod journal;
+mod layout;
 mod memory;
 mod packed;
 mod queue;
+mod recovery;
 mod sigbus;
 mod split;
 pub mod word;
 
 pub use buffer::{Reader, Segment, Writer};
 pub use chain::{Chain, HeldChain, MAX_INDIRECT};
+pub use dirty::DirtyLog;
 pub use error::{MemoryError, RingError};
 pub use int::Int;
+pub use journal::{Journal, JournalFile};
+pub use layout::Layout;
 pub use memory::{GuestMemory, MAX_REGIONS, Region, RegionSpec};
-pub use queue::{Layout, MAX_STAGED, Queue, QueueSpec};
+pub use queue::{MAX_STAGED, Queue, QueueSpec};
+pub use recovery::{Keeper, recover};
 pub use vm_memory::GuestAddress;
 
 /// Whether the feature numbered `bit` is among `features`.

@@ -9,6 +9,7 @@ use rustix::fs::{FileType, fstat, fstatfs};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 use vm_memory::GuestAddress;
 
+use crate::dirty::DirtyLog;
 use crate::error::{MemoryError, RingError};
 use crate::sigbus;
 
@@ -107,6 +108,32 @@ impl Region {
             mapping_len,
         })
     }
+
+    /// Maps aligned words that the front end shares, and that are not the guest's.
+    pub(crate) fn map_words(
+        file: BorrowedFd<'_>,
+        offset: u64,
+        len: u64,
+        alarm: Arc<OwnedFd>,
+    ) -> Result<Self, MemoryError> {
+        let spec = RegionSpec {
+            guest: GuestAddress(0),
+            user: 0,
+            len,
+            offset,
+        };
+        match offset % 8 {
+            0 => Self::map(file, spec, alarm),
+            _ => Err(MemoryError::Range(spec)),
+        }
+    }
+
+    /// Our address of `len` bytes, from `offset` into the region on, if it has them all.
+    #[inline]
+    pub(crate) fn bytes(&self, offset: u64, len: u64) -> Option<*mut u8> {
+        self.window
+            .whole(self.window.start.checked_add(offset)?, len)
+    }
 }
 
 impl Drop for Region {
@@ -158,6 +185,8 @@ impl Window {
 pub struct GuestMemory {
     /// In order of guest address, and disjoint.
     regions: Vec<Arc<Region>>,
+    /// Where our writes are noted, while the guest migrates.
+    pub(crate) log: Option<Arc<DirtyLog>>,
 }
 
 impl GuestMemory {
@@ -176,20 +205,46 @@ impl GuestMemory {
         let mut regions = self.regions.clone();
         let place = regions.partition_point(|old| before(old.spec, new));
         regions.insert(place, Arc::new(region));
-        Ok(Self { regions })
+        Ok(self.of(regions))
     }
 
     /// This memory without the region of `len` bytes at `guest`, if it has one.
     pub fn without(&self, guest: GuestAddress, len: u64) -> Self {
         let mut regions = self.regions.clone();
         regions.retain(|region| (region.spec.guest, region.spec.len) != (guest, len));
-        Self { regions }
+        self.of(regions)
+    }
+
+    fn of(&self, regions: Vec<Arc<Region>>) -> Self {
+        let log = self.log.clone();
+        Self { regions, log }
+    }
+
+    /// Whether it has a dirty log.
+    pub fn is_logged(&self) -> bool {
+        self.log.is_some()
+    }
+
+    /// This memory, with all that a queue writes to it marked in `log`.
+    pub fn logged(&self, log: Option<Arc<DirtyLog>>) -> Self {
+        let regions = self.regions.clone();
+        Self { regions, log }
     }
 
     /// Whether a region's file has shrunk under us.
     pub fn is_lost(&self) -> bool {
-        let lost = |region: &Arc<Region>| sigbus::is_lost(region.mapping);
-        self.regions.iter().any(lost)
+        let log = self.log.as_deref().map(DirtyLog::region);
+        let mut regions = self.regions.iter().map(Arc::as_ref).chain(log);
+        regions.any(|region| sigbus::is_lost(region.mapping))
+    }
+
+    /// The guest address of what we have mapped at `host`.
+    pub(crate) fn address_of(&self, host: *mut u8) -> Option<u64> {
+        self.regions.iter().find_map(|region| {
+            let Window { start, len, .. } = region.window;
+            let offset = host.addr().checked_sub(region.window.host.addr())? as u64;
+            (offset < len).then(|| start + offset)
+        })
     }
 
     /// The only region that can hold the guest address `address`.

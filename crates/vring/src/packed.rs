@@ -8,9 +8,11 @@ use virtio_bindings::virtio_ring::{
     VRING_PACKED_EVENT_FLAG_ENABLE,
 };
 
+use crate::buffer::Segment;
 use crate::chain::{DESCRIPTOR_LEN, Descriptor, Stage, Used, Walk, fields};
 use crate::copy::{LINE, prefetch};
 use crate::error::RingError;
+use crate::journal::{Past, Unfinished};
 use crate::memory::GuestMemory;
 use crate::queue::QueueSpec;
 use crate::word::Word;
@@ -18,6 +20,7 @@ use crate::word::Word;
 const MAX_SIZE: u16 = 1 << 15;
 const AVAIL: u16 = 1 << VRING_PACKED_DESC_F_AVAIL;
 const USED: u16 = 1 << VRING_PACKED_DESC_F_USED;
+const NEXT: u16 = 1;
 const WRAP: u16 = 1 << VRING_PACKED_EVENT_F_WRAP_CTR;
 /// Where a descriptor's length, id and flags start. We read and write the three as one word.
 const TAIL: usize = 8;
@@ -37,8 +40,14 @@ impl Place {
         }
     }
 
-    fn encode(self) -> u32 {
-        u32::from(self.index | if self.wrap { WRAP } else { 0 })
+    #[inline(always)]
+    fn encode(self) -> u16 {
+        self.index | if self.wrap { WRAP } else { 0 }
+    }
+
+    /// `slots`, at most `size`, further back.
+    fn before(self, slots: u16, size: u16) -> Self {
+        self.after(size, size).after(size - slots, size)
     }
 
     /// `slots`, at most `size`, further on.
@@ -106,6 +115,11 @@ impl Parts {
         let descriptor = self.descriptor(place);
         let wanted = if place.wrap { AVAIL } else { USED };
         (descriptor.flags & (AVAIL | USED) == wanted).then_some(descriptor)
+    }
+
+    fn is_used(&self, place: Place) -> bool {
+        let lap = if place.wrap { AVAIL | USED } else { 0 };
+        self.descriptor(place).flags & (AVAIL | USED) == lap
     }
 
     #[inline(always)]
@@ -178,13 +192,101 @@ impl Packed {
 
     /// Takes back the latest `slots` that were fetched.
     pub(crate) fn rewind(&mut self, slots: u16) {
-        let size = self.parts.size;
-        self.next_avail = self.next_avail.after(size, size).after(size - slots, size);
+        self.next_avail = self.next_avail.before(slots, self.parts.size);
         self.room += slots;
     }
 
     pub(crate) fn position(&self) -> u32 {
-        self.next_avail.encode() | self.next_used.encode() << 16
+        u32::from(self.next_avail.encode()) | u32::from(self.next_used.encode()) << 16
+    }
+
+    #[inline]
+    pub(crate) fn used_place(&self) -> u16 {
+        self.next_used.encode()
+    }
+
+    /// The descriptors, and our event structure.
+    pub(crate) fn written_parts(&self) -> [Segment; 2] {
+        let ring_len = DESCRIPTOR_LEN * usize::from(self.parts.size);
+        [(self.parts.ring, ring_len), (self.parts.device_event, 4)]
+            .map(|(base, len)| Segment { base, len })
+    }
+
+    /// The `count` descriptors of the chain that was fetched `slots` ago, for a journal. They are
+    /// read a second time, so they are made to form one chain, and are checked again before any use.
+    #[inline]
+    pub(crate) fn behind(&self, slots: u16, count: u16) -> impl Iterator<Item = Descriptor> {
+        let parts = self.parts;
+        let first = self.next_avail.before(slots, parts.size);
+        (0..count).map(move |step| {
+            let descriptor = parts.descriptor(first.after(step, parts.size));
+            let next = if step + 1 < count { NEXT } else { 0 };
+            Descriptor {
+                flags: descriptor.flags & !(AVAIL | USED | NEXT) | next,
+                ..descriptor
+            }
+        })
+    }
+
+    /// Publishes `batch` at the position that the ring was started from, unless that has been done:
+    /// the slot there is available until it is, and not again before the next lap.
+    pub(crate) fn publish_again(&mut self, batch: &[Used]) -> Option<()> {
+        let slots: u16 = batch.iter().map(|used| used.slots).sum();
+        let end = self.next_used.after(slots, self.parts.size);
+        if self.has_more() {
+            self.room -= slots;
+            self.publish(batch);
+        }
+        (self.next_avail, self.next_used) = (end, end);
+        Some(())
+    }
+
+    /// Offers `chains` again, which are all that have been taken and not used.
+    pub(crate) fn put_back(&mut self, chains: &[Unfinished]) -> Option<()> {
+        let (parts, mut place) = (self.parts, self.next_used);
+        for descriptor in chains.iter().flat_map(|chain| &chain.descriptors) {
+            let lap = if place.wrap { AVAIL } else { USED };
+            let flags = u64::from(descriptor.flags & !(AVAIL | USED) | lap);
+            let tail = u64::from(descriptor.len) | u64::from(descriptor.link) << 32 | flags << 48;
+            // SAFETY: within the ring, which is aligned to 16 bytes.
+            unsafe {
+                descriptor.address.store(parts.entry(place), Release);
+                tail.store(parts.entry(place).add(TAIL), Release);
+            }
+            place = place.after(1, parts.size);
+        }
+        (self.next_avail, self.room) = (self.next_used, parts.size);
+        Some(())
+    }
+
+    /// Whether the ring can stand where we think: no slot of the lap ahead is used already.
+    pub(crate) fn is_plausible(&self) -> bool {
+        let size = self.parts.size;
+        (0..size).all(|step| !self.parts.is_used(self.next_used.after(step, size)))
+    }
+
+    /// Whether somebody has used the slot where we stand.
+    pub(crate) fn has_been_used(&self) -> bool {
+        self.parts.is_used(self.next_used)
+    }
+
+    /// Whether we stand at the start of a ring that no device has touched, though `past` is about a
+    /// ring in the same place. A ring in use has a slot with the USED flag, unless all the slots
+    /// behind its place belong to one chain, which began in the lap before.
+    pub(crate) fn is_fresh(&self, past: &Past) -> bool {
+        let (size, then) = (self.parts.size, Place::decode(past.used));
+        let straddles = then.wrap && then.index < past.latest;
+        let is_untouched = |step| {
+            self.parts
+                .descriptor(self.next_used.after(step, size))
+                .flags
+                & USED
+                == 0
+        };
+        self.used_place() == WRAP
+            && !straddles
+            && past.batch.is_empty()
+            && (0..size).all(is_untouched)
     }
 
     /// Stages up to `most` more chains.

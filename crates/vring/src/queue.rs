@@ -3,46 +3,19 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use virtio_bindings::virtio_config::{VIRTIO_F_IN_ORDER, VIRTIO_F_RING_PACKED};
+use virtio_bindings::virtio_config::VIRTIO_F_IN_ORDER;
 use virtio_bindings::virtio_ring::VIRTIO_RING_F_EVENT_IDX;
 
-use crate::chain::{Chain, HeldChain, Record, Stage, Used};
+use crate::chain::{Chain, Descriptor, HeldChain, Record, Stage, Used};
 use crate::error::RingError;
 use crate::has_feature;
+use crate::journal::Journal;
+use crate::layout::{Ring, either};
 use crate::memory::GuestMemory;
-use crate::packed::Packed;
-use crate::split::Split;
 use crate::word::fence;
 
 /// The most chains that a queue stages at once.
 pub const MAX_STAGED: usize = 1024;
-
-/// How a virtqueue is laid out in guest memory.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Layout {
-    /// Section 2.7.
-    Split,
-    /// Section 2.8.
-    Packed,
-}
-
-impl Layout {
-    /// The layout of a device whose driver has accepted `features`.
-    pub fn of(features: u64) -> Self {
-        match has_feature(features, VIRTIO_F_RING_PACKED) {
-            true => Self::Packed,
-            false => Self::Split,
-        }
-    }
-
-    /// The [`position`](Queue::position) of a ring that has never run.
-    pub fn start(self) -> u32 {
-        match self {
-            Self::Split => 0,
-            Self::Packed => 0x8000_8000,
-        }
-    }
-}
 
 /// A virtqueue, as its front end describes it. Addresses are the front end's own.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -65,20 +38,6 @@ impl QueueSpec {
     }
 }
 
-enum Ring {
-    Split(Split),
-    Packed(Packed),
-}
-
-macro_rules! either {
-    ($layouts:expr, $ring:ident => $body:expr) => {
-        match $layouts {
-            Ring::Split($ring) => $body,
-            Ring::Packed($ring) => $body,
-        }
-    };
-}
-
 /// A running virtqueue. It is served in batches:
 ///
 /// 1. [`fetch`](Self::fetch) checks chains and stages them;
@@ -95,6 +54,11 @@ pub struct Queue {
     /// Slots published since the driver's wish for an interrupt was last read.
     unannounced: u32,
     spec: QueueSpec,
+    journal: Option<Journal>,
+    /// Whether a held chain was given up, and waits in the journal.
+    has_abandoned: bool,
+    /// Whether the memory has a dirty log.
+    is_logging: bool,
 }
 
 // SAFETY: its pointers lead into the memory that `stage` holds, which any thread may use.
@@ -107,17 +71,32 @@ impl Queue {
         spec: QueueSpec,
         position: u32,
     ) -> Result<Self, RingError> {
-        let ring = match Layout::of(spec.features) {
-            Layout::Split => Ring::Split(Split::new(&memory, &spec, position)?),
-            Layout::Packed => Ring::Packed(Packed::new(&memory, &spec, position)?),
-        };
-        Ok(Self {
-            ring,
+        let queue = Self {
+            ring: Ring::new(&memory, &spec, position)?,
+            is_logging: memory.log.is_some(),
             stage: Stage::new(memory),
             used: Vec::new(),
             unannounced: 0,
             spec,
-        })
+            journal: None,
+            has_abandoned: false,
+        };
+        // A predecessor may have died between a write to the ring and its mark.
+        queue.log_ring();
+        Ok(queue)
+    }
+
+    /// Keeps `journal` from now on, for [`recover`](crate::recover). Nothing may be held yet.
+    pub fn keep(&mut self, mut journal: Journal) {
+        journal.begin(either!(&self.ring, ring => ring.used_place()));
+        self.journal = Some(journal);
+    }
+
+    /// Whether the guest is migrating, so that each write to its memory must be one that
+    /// [`complete`](Self::complete) or [`finish`](Self::finish) is told of.
+    #[inline]
+    pub fn is_logging(&self) -> bool {
+        self.is_logging
     }
 
     /// The features that the driver has accepted.
@@ -131,13 +110,27 @@ impl Queue {
     pub fn set_memory(&mut self, memory: Arc<GuestMemory>) -> Result<(), RingError> {
         either!(&mut self.ring, ring => ring.remap(&memory, &self.spec))?;
         self.unstage();
+        self.is_logging = memory.log.is_some();
         self.stage = Stage::new(memory);
         Ok(())
     }
 
-    /// Where to resume, in the form of vhost-user. Staged chains go back to the ring.
+    /// Where to resume, in the form of vhost-user. Staged and abandoned chains go back to the
+    /// ring. No chain may be held.
     pub fn position(&mut self) -> u32 {
         self.unstage();
+        if std::mem::take(&mut self.has_abandoned) {
+            self.publish();
+            if let Some(journal) = &mut self.journal
+                && let Some(past) = journal.read()
+            {
+                either!(&mut self.ring, ring => {
+                    ring.put_back(&past.unfinished);
+                    journal.begin(ring.used_place());
+                });
+                self.log_ring();
+            }
+        }
         either!(&self.ring, ring => ring.position())
     }
 
@@ -191,6 +184,9 @@ impl Queue {
         let Record { id, slots, .. } = self.stage.records()[0];
         self.stage.serve(1);
         self.used.push(Used { id, slots, written });
+        if self.is_logging {
+            self.log_completed(1);
+        }
     }
 
     /// Completes staged chains, oldest first, for as long as `serve` says how much it has
@@ -206,6 +202,38 @@ impl Queue {
             self.used.push(Used { id, slots, written });
         }
         self.stage.serve(self.used.len() - before);
+        if self.is_logging {
+            self.log_completed(self.used.len() - before);
+        }
+    }
+
+    /// Marks what was written to the latest `count` chains that were completed.
+    #[cold]
+    fn log_completed(&self, count: usize) {
+        let used = &self.used[self.used.len() - count..];
+        for (record, used) in self.stage.latest_served(count).iter().zip(used) {
+            self.log_chain(&self.stage.memory, self.stage.chain(record), used.written);
+        }
+    }
+
+    #[cold]
+    fn log_chain(&self, memory: &GuestMemory, chain: Chain<'_>, written: u32) {
+        if let Some(log) = &self.stage.memory.log {
+            let segments = chain.writer().take(written as usize).segments();
+            segments.for_each(|segment| log.mark(memory, segment));
+        }
+    }
+
+    /// Marks the parts of the ring that we write.
+    #[inline]
+    fn log_ring(&self) {
+        if self.is_logging
+            && let Some(log) = &self.stage.memory.log
+        {
+            for part in either!(&self.ring, ring => ring.written_parts()) {
+                log.mark(&self.stage.memory, part);
+            }
+        }
     }
 
     /// Completes the `count` oldest staged chains, into which nothing was written.
@@ -237,12 +265,37 @@ impl Queue {
     /// If nothing is staged.
     #[inline]
     pub fn hold(&mut self, held: &mut HeldChain) {
+        if let Some(journal) = &mut self.journal {
+            let records = self.stage.records();
+            let Record {
+                id, slots: count, ..
+            } = records[0];
+            held.entry = match &self.ring {
+                Ring::Split(_) => journal.hold(id, [Descriptor::default()].into_iter()),
+                Ring::Packed(ring) => journal.hold(id, ring.behind(slots(records), count)),
+            };
+        }
         self.stage.hold(held);
+    }
+
+    /// Lets go of a held chain without completing it. With a journal, it is offered again from the
+    /// next [`position`](Self::position).
+    pub fn abandon(&mut self, held: &mut HeldChain) {
+        held.release();
+        self.has_abandoned = true;
     }
 
     /// Completes a chain that this queue gave to `held`, into which `written` bytes went.
     #[inline]
     pub fn finish(&mut self, held: &mut HeldChain, written: u32) {
+        if self.is_logging
+            && let Some(memory) = &held.memory
+        {
+            self.log_chain(memory, held.chain(), written);
+        }
+        if let Some(journal) = &mut self.journal {
+            journal.finish(held.entry);
+        }
         let Record { id, slots, .. } = held.release();
         self.used.push(Used { id, slots, written });
     }
@@ -253,7 +306,14 @@ impl Queue {
         if self.used.is_empty() {
             return;
         }
+        if let Some(journal) = &mut self.journal {
+            journal.will_publish(&self.used);
+        }
         either!(&mut self.ring, ring => ring.publish(&self.used));
+        if let Some(journal) = &mut self.journal {
+            journal.has_published(either!(&self.ring, ring => ring.used_place()));
+        }
+        self.log_ring();
         let slots = self.used.iter().map(|used| u32::from(used.slots)).sum();
         self.unannounced = self.unannounced.saturating_add(slots);
         self.used.clear();
@@ -277,6 +337,7 @@ impl Queue {
     #[must_use]
     pub fn enable_kicks(&mut self) -> bool {
         either!(&mut self.ring, ring => ring.want_kicks(true));
+        self.log_ring();
         // The mirror image of `needs_call`.
         fence(SeqCst);
         !self.stage.records().is_empty() || either!(&self.ring, ring => ring.has_more())
@@ -285,6 +346,7 @@ impl Queue {
     /// Asks the driver not to kick.
     pub fn disable_kicks(&mut self) {
         either!(&mut self.ring, ring => ring.want_kicks(false));
+        self.log_ring();
     }
 }
 

@@ -4,9 +4,11 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use virtio_bindings::virtio_ring::{VRING_AVAIL_F_NO_INTERRUPT, VRING_USED_F_NO_NOTIFY};
 
+use crate::buffer::Segment;
 use crate::chain::{DESCRIPTOR_LEN, Descriptor, Stage, Used, Walk, fields};
 use crate::copy::prefetch;
 use crate::error::RingError;
+use crate::journal::Unfinished;
 use crate::memory::GuestMemory;
 use crate::queue::QueueSpec;
 use crate::word::Word;
@@ -157,6 +159,55 @@ impl Split {
 
     pub(crate) fn position(&self) -> u32 {
         self.next_avail.into()
+    }
+
+    #[inline]
+    pub(crate) fn used_place(&self) -> u16 {
+        self.next_used
+    }
+
+    /// The used ring, and the available ring, which [`put_back`](Self::put_back) writes.
+    pub(crate) fn written_parts(&self) -> [Segment; 2] {
+        let event = if self.event_index { EVENT_LEN } else { 0 };
+        let Parts {
+            avail, used, size, ..
+        } = self.parts;
+        [(used, USED_ENTRY_LEN), (avail, AVAIL_ENTRY_LEN)].map(|(base, entry_len)| Segment {
+            base,
+            len: ENTRIES + entry_len * usize::from(size) + event,
+        })
+    }
+
+    /// Publishes `batch` at the position that the ring was started from, unless that has been done.
+    /// `None` if the used ring is at neither end of it.
+    pub(crate) fn publish_again(&mut self, batch: &[Used]) -> Option<()> {
+        let slots: u16 = batch.iter().map(|used| used.slots).sum();
+        let from = self.next_avail;
+        self.next_avail = from.wrapping_add(slots);
+        if self.next_used == from {
+            self.room -= slots;
+            self.publish(batch);
+        }
+        (self.next_used == self.next_avail).then_some(())
+    }
+
+    /// Offers `chains` again, which are all that have been taken and not used. `None` if the driver
+    /// has not offered so many.
+    pub(crate) fn put_back(&mut self, chains: &[Unfinished]) -> Option<()> {
+        let (parts, used) = (self.parts, self.next_used);
+        if chains.len() > parts.avail_index().wrapping_sub(used).into() {
+            return None;
+        }
+        for (step, chain) in (0..).zip(chains) {
+            // SAFETY: within the available ring.
+            unsafe {
+                chain
+                    .id
+                    .store(parts.avail_entry(used.wrapping_add(step)), Release)
+            };
+        }
+        (self.next_avail, self.known_avail, self.room) = (used, used, parts.size);
+        Some(())
     }
 
     /// Stages up to `most` more chains.

@@ -40,6 +40,8 @@ macro_rules! word {
 
             #[inline(always)]
             unsafe fn store(self, at: *mut u8, order: Ordering) {
+                #[cfg(test)]
+                mortal::count_store();
                 #[cfg(skvm_loom)]
                 if let Some(word) = model::find(at) {
                     return word.store(self.into(), order);
@@ -54,6 +56,30 @@ macro_rules! word {
 word!(u16, AtomicU16);
 word!(u32, AtomicU32);
 word!(u64, AtomicU64);
+
+/// Lets a test end a device between two stores.
+#[cfg(test)]
+pub(crate) mod mortal {
+    use std::cell::Cell;
+
+    /// What the thread unwinds with.
+    pub(crate) struct Death;
+
+    thread_local!(static STORES: Cell<Option<u32>> = const { Cell::new(None) });
+
+    pub(crate) fn die_after(stores: Option<u32>) {
+        STORES.set(stores);
+    }
+
+    pub(super) fn count_store() {
+        if let Some(left) = STORES.get() {
+            die_after(left.checked_sub(1));
+            if left == 0 {
+                std::panic::resume_unwind(Box::new(Death));
+            }
+        }
+    }
+}
 
 /// Lets a model play the driver.
 #[cfg(skvm_loom)]

@@ -1,6 +1,9 @@
 //! The back end's side of one vhost-user connection (QEMU's `docs/interop/vhost-user.rst`).
 
+pub mod handover;
+mod journals;
 mod memory;
+mod notices;
 mod requests;
 mod rings;
 mod wire;
@@ -8,22 +11,27 @@ mod wire;
 use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::sockopt::socket_peercred;
 use skvm_vring::MemoryError;
 use vhost::vhost_user::message::FrontendReq;
 
+use self::handover::{Arrival, Departure};
+use self::journals::Journals;
 use self::memory::MemoryTable;
+use self::notices::Notices;
 use self::rings::Rings;
 use self::wire::Wire;
 use crate::device::{Device, Fault};
 use crate::endpoint::Endpoint;
-use crate::vitals::Trouble;
+use crate::vitals::{Pause, Trouble};
 
-/// How often to try a ring that could not start, and to unmap memory that requests still held.
-const RETRY: Duration = Duration::from_millis(250);
+/// How soon to try a ring that could not start, and to unmap memory that requests still held.
+/// The time doubles from the first to the second.
+const RETRY: [Duration; 2] = [Duration::from_millis(8), Duration::from_millis(250)];
 
 /// Why a connection ends.
 #[derive(Debug, thiserror::Error)]
@@ -60,6 +68,27 @@ enum Error {
     MemoryLost,
     #[error("{0}")]
     Host(Fault),
+    #[error("the connection has passed to another process")]
+    Departed,
+    #[error("its connection could not be taken over: {0}")]
+    Handover(Box<Error>),
+}
+
+/// Something for a connection's thread to do.
+pub(crate) enum Errand {
+    /// Stop or start the rings, as the device is paused or not.
+    Settle,
+    Refresh,
+    Depart(Departure),
+}
+
+/// What comes with a front end.
+pub(crate) struct Visitor {
+    pub(crate) socket: Arc<UnixStream>,
+    pub(crate) maps: Option<File>,
+    pub(crate) journal: Option<File>,
+    pub(crate) arrival: Option<Arrival>,
+    pub(crate) errands: mpsc::Receiver<(Errand, mpsc::Sender<io::Result<()>>)>,
 }
 
 struct Session<'a> {
@@ -68,44 +97,59 @@ struct Session<'a> {
     rings: Rings<'a>,
     wire: Wire,
     memory: MemoryTable,
+    notices: Notices,
+    /// As the front end last set them.
+    features: u64,
     protocol_features: u64,
+    errands: mpsc::Receiver<(Errand, mpsc::Sender<io::Result<()>>)>,
 }
 
 /// Serves `device` until the front end goes or misbehaves, and until its requests have ended.
-pub(crate) fn serve(
-    endpoint: &Endpoint,
-    socket: Arc<UnixStream>,
-    maps: Option<File>,
-    device: Box<dyn Device>,
-) {
+/// False if the front end is still served, by another process.
+pub(crate) fn serve(endpoint: &Endpoint, visitor: Visitor, device: Box<dyn Device>) -> bool {
     let vitals = endpoint.seat().vitals();
     vitals.mend();
     vitals.take_trouble();
+    let peer = socket_peercred(&visitor.socket).map_or(0, |peer| peer.pid.as_raw_pid());
+    let owner = peer.unsigned_abs().into();
+    let journals = Journals::new(visitor.journal, owner, vitals.bell.clone());
     let mut session = Session {
         endpoint,
-        wire: Wire::new(socket),
-        memory: MemoryTable::new(maps, vitals.bell.clone()),
-        rings: Rings::new(endpoint, device),
+        wire: Wire::new(visitor.socket),
+        memory: MemoryTable::new(visitor.maps, vitals.bell.clone()),
+        rings: Rings::new(endpoint, device, journals),
+        notices: Notices::default(),
+        features: 0,
         protocol_features: 0,
+        errands: visitor.errands,
     };
-    let Err(end) = session.run();
+    let Err(end) = session.run(visitor.arrival);
     match &end {
         // The reason for a ring that could not start stays in view: QEMU may have just exited.
         Error::Closed if vitals.is_broken() => endpoint.recover(),
-        Error::Closed => {}
+        Error::Closed | Error::Departed => {}
         Error::Host(why) => endpoint.fail(why),
+        Error::Handover(_) => endpoint.fail(&end),
         why => {
             vitals.counters.protocol_errors.add(1);
             endpoint.fail(format_args!("the front end was disconnected: {why}"));
         }
     }
+    drop(session);
+    // The next front end tries the request again, if it is the same guest's.
+    vitals.take_stall();
+    vitals.change_pause(|pause| drop(pause.take_if(|pause| *pause != Pause::Asked)));
+    !matches!(end, Error::Departed)
 }
 
 impl Session<'_> {
-    fn run(&mut self) -> Result<std::convert::Infallible, Error> {
+    fn run(&mut self, arrival: Option<Arrival>) -> Result<std::convert::Infallible, Error> {
+        if let Some(arrival) = arrival {
+            self.arrive(arrival)?;
+        }
         self.rings.start_background().map_err(Error::Host)?;
         let vitals = self.endpoint.seat().vitals();
-        let mut retry = None;
+        let (mut retry, mut delay) = (None, RETRY[0]);
         loop {
             let deadline = [self.wire.deadline(), retry].into_iter().flatten().min();
             let timeout = deadline.map(|at| at.saturating_duration_since(Instant::now()));
@@ -127,7 +171,16 @@ impl Session<'_> {
                 self.rings.reconcile();
             }
             let unfinished = self.memory.unmap_unused() | self.rings.are_waiting();
-            retry = retry.or_else(|| unfinished.then(|| Instant::now() + RETRY));
+            if !unfinished {
+                delay = RETRY[0];
+            } else if retry.is_none() {
+                retry = Some(Instant::now() + delay);
+                delay = RETRY[1].min(2 * delay);
+            }
+            // QEMU heeds a notice only while the device runs.
+            if self.rings.any_runs() {
+                self.notices.update(self.rings.device().config_space());
+            }
         }
     }
 
@@ -142,6 +195,39 @@ impl Session<'_> {
             Some(Trouble::Host(why)) => return Err(Error::Host(why)),
             None => {}
         }
+        self.settle();
+        while let Ok((errand, done)) = self.errands.try_recv() {
+            let departs = matches!(errand, Errand::Depart(_));
+            let outcome = match errand {
+                Errand::Settle => {
+                    self.settle();
+                    Ok(())
+                }
+                Errand::Refresh => self.rings.device_mut().refresh().map(drop),
+                Errand::Depart(departure) => self.depart(departure),
+            };
+            let has_departed = departs && outcome.is_ok();
+            let _ = done.send(outcome);
+            if has_departed {
+                return Err(Error::Departed);
+            }
+        }
         Ok(())
+    }
+
+    /// Stops the rings of a device that is paused, and starts those of one that no longer is.
+    fn settle(&mut self) {
+        let vitals = self.endpoint.seat().vitals();
+        // Even if it has been resumed already: only a stop brings an abandoned request back.
+        let has_stalled = vitals.take_stall();
+        let pause = vitals.pause();
+        if has_stalled || pause.is_some() {
+            self.rings.halt_all();
+        }
+        match pause {
+            Some(Pause::Stalled(why)) if has_stalled => self.endpoint.report_stall(&why),
+            Some(_) => {}
+            None => self.rings.reconcile(),
+        }
     }
 }

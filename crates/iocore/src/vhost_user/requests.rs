@@ -1,17 +1,18 @@
 //! What each request of a front end does.
 
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 
 use rustix::fs::fstatfs;
-use skvm_vring::{GuestAddress, MAX_REGIONS, RegionSpec};
+use skvm_vring::{GuestAddress, JournalFile, MAX_REGIONS, RegionSpec};
 use vhost::vhost_user::message::{
-    FrontendReq as Req, VhostUserConfig, VhostUserMemory, VhostUserMemoryRegion,
+    FrontendReq as Req, VhostUserConfig, VhostUserInflight, VhostUserMemory, VhostUserMemoryRegion,
     VhostUserProtocolFeatures as Protocol, VhostUserVringAddr, VhostUserVringState,
 };
 use vm_memory::ByteValued;
 
-use super::wire::Message;
-use super::{Error, Session};
+use super::rings::LOG_ALL;
+use super::wire::{self, Message};
+use super::{Error, Session, journals};
 
 /// The payload that comes with a ring's eventfd: its index, and a flag for "no descriptor".
 const INDEX_MASK: u64 = 0xff;
@@ -24,6 +25,9 @@ const ANON_INODE_FS_MAGIC: rustix::fs::FsWord = 0x0904_1934;
 impl Session<'_> {
     /// Carries out a request, and replies as the protocol asks. Any failure ends the connection.
     pub(super) fn answer(&mut self, mut message: Message) -> Result<(), Error> {
+        if message.request == Req::GET_INFLIGHT_FD {
+            return self.make_journals(&message);
+        }
         let outcome = self.carry_out(&mut message);
         if let Ok(Some(reply)) = &outcome {
             return self.wire.reply(message.request, reply);
@@ -42,16 +46,34 @@ impl Session<'_> {
         let mut offered = Protocol::MQ
             | Protocol::REPLY_ACK
             | Protocol::CONFIGURE_MEM_SLOTS
-            | Protocol::RESET_DEVICE;
-        offered.set(
-            Protocol::CONFIG,
-            self.rings.device().config_space().is_some(),
-        );
+            | Protocol::RESET_DEVICE
+            | Protocol::LOG_SHMFD
+            | Protocol::RARP;
+        // Not PAGEFAULT: an I/O core cannot wait for a page, so QEMU must refuse post-copy migration.
+        let device = self.rings.device();
+        let has_config = device.config_space().is_some();
+        offered.set(Protocol::CONFIG | Protocol::BACKEND_REQ, has_config);
+        offered.set(Protocol::INFLIGHT_SHMFD, device.holds_requests());
         offered
     }
 
+    /// Replies with a file for the rings' journals, which the front end keeps.
+    fn make_journals(&self, message: &Message) -> Result<(), Error> {
+        let mut shape = read_inflight(message)?;
+        if usize::from(shape.num_queues) > self.rings.device().virtqueues() {
+            return Err(Error::Malformed(message.request));
+        }
+        shape.mmap_size = JournalFile::len(shape.num_queues.into(), shape.queue_size);
+        shape.mmap_offset = 0;
+        let file = journals::create(shape.mmap_size).map_err(|error| Error::Host(error.into()))?;
+        let mut reply = wire::inflight(&shape);
+        reply.truncate(message.payload.len());
+        self.wire
+            .reply_with(message.request, &reply, &[file.as_fd()])
+    }
+
     /// The reply, for a request that has one of its own.
-    fn carry_out(&mut self, message: &mut Message) -> Result<Option<Vec<u8>>, Error> {
+    pub(super) fn carry_out(&mut self, message: &mut Message) -> Result<Option<Vec<u8>>, Error> {
         let number = |value: u64| Ok(Some(value.as_slice().to_vec()));
         let request = message.request;
         match request {
@@ -71,13 +93,32 @@ impl Session<'_> {
             // No field of a configuration space that we offer is writable.
             Req::SET_OWNER | Req::SET_CONFIG => {}
             Req::RESET_OWNER | Req::RESET_DEVICE => self.rings.reset(),
-            Req::SET_FEATURES => self.rings.set_features(message.read(0)?),
+            Req::SET_FEATURES => {
+                self.features = message.read(0)?;
+                self.rings.set_features(self.features);
+                if self.memory.set_logging(self.features & LOG_ALL != 0) {
+                    self.share_memory();
+                }
+            }
+            Req::SET_LOG_BASE => {
+                self.memory.set_log(message.read(0)?, only_fd(message)?)?;
+                self.share_memory();
+                self.rings.reconcile();
+                // Once it has this, the front end gives up its old log.
+                return Ok(Some(message.payload.clone()));
+            }
+            Req::SET_INFLIGHT_FD => {
+                let shape = read_inflight(message)?;
+                self.rings.journals.accept(shape, only_fd(message)?)?;
+            }
+            Req::SET_BACKEND_REQ_FD => self.notices.channel = Some(only_fd(message)?),
+            Req::SEND_RARP => self.rings.device_mut().announce(message.read(0)?),
             Req::SET_PROTOCOL_FEATURES => {
                 self.protocol_features = message.read::<u64>(0)? & self.offered_protocol().bits();
             }
             Req::SET_MEM_TABLE | Req::ADD_MEM_REG | Req::REM_MEM_REG => {
                 self.change_memory(message)?;
-                self.rings.set_memory(self.memory.current());
+                self.share_memory();
                 if request == Req::REM_MEM_REG {
                     // QEMU resizes a region by removing it and adding it again.
                     return Ok(None);
@@ -94,11 +135,8 @@ impl Session<'_> {
             }
             Req::SET_VRING_ADDR => {
                 let at: VhostUserVringAddr = message.read(0)?;
-                self.rings.configure(at.index, |ring| {
-                    let spec = &mut ring.spec;
-                    (spec.descriptors, spec.driver, spec.device) =
-                        (at.descriptor, at.available, at.used);
-                })?;
+                self.rings
+                    .set_addresses(at.index, [at.descriptor, at.available, at.used])?;
             }
             Req::SET_VRING_ENABLE => {
                 let VhostUserVringState { index, num } = message.read(0)?;
@@ -122,6 +160,11 @@ impl Session<'_> {
         }
         self.rings.reconcile();
         Ok(None)
+    }
+
+    fn share_memory(&mut self) {
+        self.rings
+            .set_memory(self.memory.current(), self.memory.lacks_log());
     }
 
     fn change_memory(&mut self, message: &mut Message) -> Result<(), Error> {
@@ -157,7 +200,7 @@ impl Session<'_> {
         }
         for (offset, file) in (first..)
             .step_by(size_of::<VhostUserMemoryRegion>())
-            .zip(&fds)
+            .zip(fds)
         {
             self.memory.add(region(offset)?, file)?;
         }
@@ -166,7 +209,7 @@ impl Session<'_> {
 
     /// Fields past the end of our configuration space belong to features that we do not offer,
     /// and read as zero.
-    fn read_config(&self, message: &Message) -> Result<Vec<u8>, Error> {
+    fn read_config(&mut self, message: &Message) -> Result<Vec<u8>, Error> {
         let space = self.rings.device().config_space();
         let space = space.ok_or(Error::Unsupported(message.request.into()))?;
         let wanted: VhostUserConfig = message.read(0)?;
@@ -175,10 +218,29 @@ impl Session<'_> {
         if bytes.len() != wanted.size as usize {
             return Err(Error::Malformed(message.request));
         }
+        self.notices.known = Some(space.clone());
         let mut source = space.into_iter().skip(wanted.offset as usize);
         bytes.fill_with(|| source.next().unwrap_or(0));
         Ok(reply)
     }
+}
+
+/// Not every front end sends the padding.
+fn read_inflight(message: &Message) -> Result<VhostUserInflight, Error> {
+    let (len, offset) = (message.read(0)?, message.read(8)?);
+    Ok(VhostUserInflight::new(
+        len,
+        offset,
+        message.read(16)?,
+        message.read(18)?,
+    ))
+}
+
+fn only_fd(message: &mut Message) -> Result<OwnedFd, Error> {
+    let [fd] = std::mem::take(&mut message.fds)
+        .try_into()
+        .map_err(|_| Error::Malformed(message.request))?;
+    Ok(fd)
 }
 
 /// A ring's index, and the eventfd for it. Any other kind of file could make a write block.

@@ -6,7 +6,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use skvm_vring::{GuestMemory, Layout, Queue, QueueSpec, RingError, feature_word};
+use skvm_vring::{GuestMemory, Layout, Queue, QueueSpec, RingError, feature_word, recover};
 use vhost::vhost_user::message::VhostUserVirtioFeatures;
 use virtio_bindings::virtio_config::{
     VIRTIO_F_ANY_LAYOUT, VIRTIO_F_RING_PACKED, VIRTIO_F_VERSION_1,
@@ -14,12 +14,15 @@ use virtio_bindings::virtio_config::{
 use virtio_bindings::virtio_ring::{VIRTIO_RING_F_EVENT_IDX, VIRTIO_RING_F_INDIRECT_DESC};
 
 use super::Error;
+use super::journals::Journals;
 use crate::call::Call;
 use crate::device::{Device, Fault};
 use crate::endpoint::Endpoint;
+use crate::lane::Lane;
 use crate::ring::Ring;
 
 const PROTOCOL_FEATURES: u64 = VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits();
+pub(super) const LOG_ALL: u64 = VhostUserVirtioFeatures::LOG_ALL.bits();
 /// The seat's key of the device's background lane. A ring's lane has the ring's index.
 const BACKGROUND: u32 = u32::MAX;
 
@@ -39,10 +42,21 @@ pub(super) struct Setup {
     pub(super) position: Option<u32>,
     /// A ring is started by its kick, and stopped when its position is asked for.
     pub(super) kick: Option<Arc<OwnedFd>>,
-    enabled: bool,
+    pub(super) enabled: bool,
     running: bool,
-    call: Arc<Call>,
-    error: Call,
+    /// Until it has, its last device may have been one that died.
+    has_run: bool,
+    pub(super) call: Arc<Call>,
+    pub(super) error: Call,
+}
+
+/// Which rings are kept from running while the connection passes between processes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Hold {
+    None,
+    /// All but those that other lanes fill.
+    Senders,
+    All,
 }
 
 pub(super) struct Rings<'a> {
@@ -52,16 +66,23 @@ pub(super) struct Rings<'a> {
     setups: Vec<Setup>,
     features: u64,
     memory: Arc<GuestMemory>,
+    /// Writes must be logged, and the log has yet to come.
+    lacks_log: bool,
+    hold: Hold,
+    pub(super) journals: Journals,
 }
 
 impl<'a> Rings<'a> {
-    pub(super) fn new(endpoint: &'a Endpoint, device: Box<dyn Device>) -> Self {
+    pub(super) fn new(endpoint: &'a Endpoint, device: Box<dyn Device>, journals: Journals) -> Self {
         Self {
             endpoint,
             device,
             setups: Vec::new(),
             features: 0,
             memory: Arc::default(),
+            lacks_log: false,
+            hold: Hold::None,
+            journals,
         }
     }
 
@@ -69,11 +90,31 @@ impl<'a> Rings<'a> {
         &*self.device
     }
 
+    pub(super) fn device_mut(&mut self) -> &mut dyn Device {
+        &mut *self.device
+    }
+
+    pub(super) fn setups(&self) -> &[Setup] {
+        &self.setups
+    }
+
     pub(super) fn start_background(&mut self) -> Result<(), Fault> {
-        if let Some(lane) = self.device.background() {
-            self.endpoint.seat().add(BACKGROUND, lane)?;
-        }
-        Ok(())
+        let lane = self.device.background();
+        self.add_background(lane)
+    }
+
+    pub(super) fn add_background(&self, lane: Option<Box<dyn Lane>>) -> Result<(), Fault> {
+        Ok(lane.map_or(Ok(()), |lane| self.endpoint.seat().add(BACKGROUND, lane))?)
+    }
+
+    pub(super) fn stop_background(&self) -> Option<Box<dyn Lane>> {
+        self.endpoint.seat().remove(BACKGROUND)
+    }
+
+    pub(super) fn set_hold(&mut self, hold: Hold) {
+        self.hold = hold;
+        self.halt_unwanted();
+        self.reconcile();
     }
 
     pub(super) fn offered_features(&self) -> u64 {
@@ -84,12 +125,12 @@ impl<'a> Rings<'a> {
             VIRTIO_RING_F_INDIRECT_DESC,
             VIRTIO_RING_F_EVENT_IDX,
         ]);
-        self.device.features() | rings | PROTOCOL_FEATURES
+        self.device.features() | rings | PROTOCOL_FEATURES | LOG_ALL
     }
 
     /// Front ends also pass on features that they implement themselves; those are ignored.
     pub(super) fn set_features(&mut self, features: u64) {
-        let features = features & self.offered_features();
+        let features = features & self.offered_features() & !LOG_ALL;
         // QEMU repeats them for each queue pair, while the earlier pairs run.
         if features != self.features {
             self.halt_all();
@@ -110,6 +151,7 @@ impl<'a> Rings<'a> {
                 kick: None,
                 enabled: false,
                 running: false,
+                has_run: false,
                 call: Arc::new(call()),
                 error: call(),
             });
@@ -127,6 +169,18 @@ impl<'a> Rings<'a> {
         self.halt(index);
         change(&mut self.setups[index]);
         Ok(())
+    }
+
+    /// QEMU repeats the addresses when a migration begins and ends, and the ring then runs on.
+    pub(super) fn set_addresses(&mut self, index: u32, new: [u64; 3]) -> Result<(), Error> {
+        let at = self.find(index)?;
+        let old = self.setups[at].spec;
+        if new == [old.descriptors, old.driver, old.device] {
+            return Ok(());
+        }
+        self.configure(index, |Setup { spec, .. }| {
+            [spec.descriptors, spec.driver, spec.device] = new;
+        })
     }
 
     pub(super) fn enable(&mut self, index: u32, enabled: bool) -> Result<(), Error> {
@@ -158,6 +212,15 @@ impl<'a> Rings<'a> {
     /// Stops a ring once its requests have ended, and says where it would resume.
     /// When the last one stops, the device counts as reset.
     pub(super) fn stop(&mut self, index: u32) -> Result<u32, Error> {
+        let at = self.find(index)?;
+        // It may have waited since a crash, and must not migrate without its requests.
+        if self.setups[at].kick.is_some()
+            && !self.setups[at].has_run
+            && let Ok(mut queue) = self.open(at)
+        {
+            let setup = &mut self.setups[at];
+            (setup.position, setup.has_run) = (Some(queue.position()), true);
+        }
         self.configure(index, |setup| setup.kick = None)?;
         if self.setups.iter().all(|setup| setup.kick.is_none()) {
             self.mend();
@@ -183,8 +246,12 @@ impl<'a> Rings<'a> {
 
     /// Gives each running ring the new memory, without waiting for its requests. A ring that is
     /// no longer in memory halts until it is again.
-    pub(super) fn set_memory(&mut self, memory: Arc<GuestMemory>) {
-        self.memory = memory;
+    pub(super) fn set_memory(&mut self, memory: Arc<GuestMemory>, lacks_log: bool) {
+        if memory.is_logged() != self.memory.is_logged() && self.device.restarts_for_logging() {
+            self.halt_all();
+        }
+        (self.memory, self.lacks_log) = (memory, lacks_log);
+        self.halt_unwanted();
         for index in 0..self.setups.len() {
             if !self.setups[index].running {
                 continue;
@@ -227,7 +294,17 @@ impl<'a> Rings<'a> {
         let setup = &self.setups[index];
         // Without protocol features there is no request to enable a ring.
         let enabled = setup.enabled || self.features & PROTOCOL_FEATURES == 0;
-        setup.kick.is_some() && enabled && !self.endpoint.seat().vitals().is_broken()
+        let is_held = match self.hold {
+            Hold::None => false,
+            Hold::Senders => !self.device.receives(index),
+            Hold::All => true,
+        };
+        let is_halted = self.lacks_log || self.endpoint.seat().vitals().is_halted();
+        setup.kick.is_some() && enabled && !is_held && !is_halted
+    }
+
+    pub(super) fn any_runs(&self) -> bool {
+        self.setups.iter().any(|setup| setup.running)
     }
 
     fn is_waiting(&self, index: usize) -> bool {
@@ -257,21 +334,42 @@ impl<'a> Rings<'a> {
         }
     }
 
-    fn launch(&mut self, index: usize) -> Result<(), Fault> {
+    /// The ring as it stands, with what a device that died has left of it put right.
+    fn open(&self, index: usize) -> Result<Queue, Fault> {
         let setup = &self.setups[index];
         let spec = QueueSpec {
             features: self.features,
             ..setup.spec
         };
-        let queue = Queue::new(self.memory.clone(), spec, self.position(index));
-        let queue = queue.map_err(|error| match error {
+        let explain = |error| match error {
             RingError::Unmapped(_) => {
                 format!("the guest's memory is not shared ({error}); {SHARE_MEMORY}")
             }
             _ => format!("virtqueue {index} cannot start: {error}"),
-        })?;
+        };
+        let journal = self
+            .journals
+            .open(index, &spec, self.device.holds_requests())?;
+        let mut position = self.position(index);
+        if !setup.has_run {
+            let journal = journal.as_ref().map(|(journal, keeper)| (journal, *keeper));
+            position = recover(&self.memory, &spec, position, journal).map_err(explain)?;
+        }
+        let mut queue = Queue::new(self.memory.clone(), spec, position).map_err(explain)?;
+        if let Some((journal, _)) = journal {
+            queue.keep(journal);
+        }
+        if !setup.has_run && position != Layout::of(self.features).start() {
+            // Its last device may have died between a batch and its interrupt.
+            setup.call.write();
+        }
+        Ok(queue)
+    }
+
+    fn launch(&mut self, index: usize) -> Result<(), Fault> {
+        let setup = &self.setups[index];
         let ring = Ring {
-            queue,
+            queue: self.open(index)?,
             index,
             kick: setup.kick.clone().ok_or("the ring has no kick")?,
             call: setup.call.clone(),
@@ -283,6 +381,7 @@ impl<'a> Rings<'a> {
             self.device.stop(index);
             return Err(format!("no thread can serve virtqueue {index}: {error}").into());
         }
+        self.setups[index].has_run = true;
         self.set_running(index, true);
         Ok(())
     }
@@ -307,7 +406,15 @@ impl<'a> Rings<'a> {
         self.set_running(index, false);
     }
 
-    fn halt_all(&mut self) {
+    fn halt_unwanted(&mut self) {
+        for index in 0..self.setups.len() {
+            if !self.is_wanted(index) {
+                self.halt(index);
+            }
+        }
+    }
+
+    pub(super) fn halt_all(&mut self) {
         (0..self.setups.len()).for_each(|index| self.halt(index));
     }
 
@@ -321,6 +428,6 @@ impl<'a> Rings<'a> {
 impl Drop for Rings<'_> {
     fn drop(&mut self) {
         self.halt_all();
-        self.endpoint.seat().remove(BACKGROUND);
+        self.stop_background();
     }
 }

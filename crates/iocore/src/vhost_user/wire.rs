@@ -4,27 +4,29 @@
 //! without limit for the rest of a message and for room to reply, and it refuses the
 //! `SET_VRING_ENABLE` that QEMU sends before `SET_FEATURES`.
 
-use std::io::IoSliceMut;
+use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rustix::io::Errno;
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendFlags, recvmsg, send,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags, recvmsg, sendmsg,
 };
 use vhost::vhost_user::message::{
-    FrontendReq, MAX_ATTACHED_FD_ENTRIES, MAX_MSG_SIZE, VhostUserHeaderFlag as Flag,
+    BackendReq, FrontendReq, MAX_ATTACHED_FD_ENTRIES, MAX_MSG_SIZE, VhostUserHeaderFlag as Flag,
+    VhostUserInflight,
 };
 use vm_memory::ByteValued;
 
 use super::Error;
 
 /// The request, the flags and the payload's length.
-const HEADER_LEN: usize = 12;
+pub(super) const HEADER_LEN: usize = 12;
 const VERSION: u32 = 1;
 /// How long a front end may take over one message.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -54,6 +56,8 @@ pub(super) struct Wire {
     bytes: Vec<u8>,
     fds: Vec<OwnedFd>,
     deadline: Option<Instant>,
+    /// Whether the connection ends with us.
+    is_ours: bool,
 }
 
 impl Wire {
@@ -63,6 +67,7 @@ impl Wire {
             bytes: Vec::new(),
             fds: Vec::new(),
             deadline: None,
+            is_ours: true,
         }
     }
 
@@ -138,26 +143,106 @@ impl Wire {
         Ok(true)
     }
 
-    /// A front end waits for each reply, so a full socket means that it does not read them.
     pub(super) fn reply(&self, request: FrontendReq, payload: &[u8]) -> Result<(), Error> {
-        let len = u32::try_from(payload.len()).map_err(|_| Error::Malformed(request))?;
-        let header = [request.into(), VERSION | Flag::REPLY.bits(), len].map(u32::to_ne_bytes);
-        let bytes = [header.as_flattened(), payload].concat();
-        match send(
-            &self.socket,
-            &bytes,
-            SendFlags::DONTWAIT | SendFlags::NOSIGNAL,
-        ) {
-            Ok(sent) if sent == bytes.len() => Ok(()),
-            Ok(_) | Err(Errno::AGAIN) => Err(Error::Deaf),
-            Err(Errno::PIPE | Errno::CONNRESET) => Err(Error::Closed),
-            Err(errno) => Err(Error::Socket(errno.into())),
+        self.reply_with(request, payload, &[])
+    }
+
+    /// A front end waits for each reply, so a full socket means that it does not read them.
+    pub(super) fn reply_with(
+        &self,
+        request: FrontendReq,
+        payload: &[u8],
+        fds: &[BorrowedFd<'_>],
+    ) -> Result<(), Error> {
+        let bytes = frame(request.into(), Flag::REPLY.bits(), payload);
+        send(&self.socket, &bytes, fds, SendFlags::DONTWAIT).map_err(|errno| match errno {
+            Errno::AGAIN => Error::Deaf,
+            Errno::PIPE | Errno::CONNRESET => Error::Closed,
+            _ => Error::Socket(errno.into()),
+        })
+    }
+
+    pub(super) fn set_ours(&mut self, is_ours: bool) {
+        self.is_ours = is_ours;
+    }
+
+    /// Leaves the connection to whoever reads `prologue`, with what has come of the current message.
+    pub(super) fn pass_on(&mut self, prologue: &UnixStream) {
+        self.is_ours = false;
+        if !self.bytes.is_empty() {
+            let fds: Vec<_> = self.fds.iter().map(AsFd::as_fd).collect();
+            // If the successor has gone, so has the connection.
+            let _ = send(prologue, &self.bytes, &fds, SendFlags::empty());
         }
+    }
+
+    /// Makes the connection ours, and goes on with the message in which `prologue` ended.
+    pub(super) fn take_over(&mut self, prologue: &mut Self) {
+        self.is_ours = true;
+        self.bytes = std::mem::take(&mut prologue.bytes);
+        self.fds = std::mem::take(&mut prologue.fds);
+        self.deadline = prologue.deadline;
+    }
+}
+
+/// Sends a request as a front end would, to a process of our own.
+pub(super) fn request(
+    to: &UnixStream,
+    request: FrontendReq,
+    payload: &[u8],
+    fds: &[BorrowedFd<'_>],
+) -> io::Result<()> {
+    Ok(send(
+        to,
+        &frame(request.into(), 0, payload),
+        fds,
+        SendFlags::empty(),
+    )?)
+}
+
+/// Sends a request of a back end's, which needs no reply; false if `to` does not take it at once.
+pub(super) fn notify(to: &OwnedFd, request: BackendReq) -> bool {
+    send(to, &frame(request.into(), 0, &[]), &[], SendFlags::DONTWAIT).is_ok()
+}
+
+/// The payload that describes a file of journals. QEMU counts its padding.
+pub(super) fn inflight(shape: &VhostUserInflight) -> Vec<u8> {
+    let sizes = u64::from(shape.num_queues) | u64::from(shape.queue_size) << 16;
+    [shape.mmap_size, shape.mmap_offset, sizes]
+        .map(u64::to_le_bytes)
+        .concat()
+}
+
+fn frame(request: u32, flags: u32, payload: &[u8]) -> Vec<u8> {
+    let len = u32::try_from(payload.len()).expect("a payload is at most as long as a request's");
+    let header = [request, VERSION | flags, len].map(u32::to_ne_bytes);
+    [header.as_flattened(), payload].concat()
+}
+
+/// A part of `bytes` counts as none.
+fn send(
+    to: impl AsFd,
+    bytes: &[u8],
+    fds: &[BorrowedFd<'_>],
+    flags: SendFlags,
+) -> Result<(), Errno> {
+    let mut space =
+        [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_ATTACHED_FD_ENTRIES))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    if !fds.is_empty() {
+        control.push(SendAncillaryMessage::ScmRights(fds));
+    }
+    let (parts, flags) = ([IoSlice::new(bytes)], flags | SendFlags::NOSIGNAL);
+    match rustix::io::retry_on_intr(|| sendmsg(&to, &parts, &mut control, flags))? {
+        sent if sent == bytes.len() => Ok(()),
+        _ => Err(Errno::AGAIN),
     }
 }
 
 impl Drop for Wire {
     fn drop(&mut self) {
-        let _ = self.socket.shutdown(Shutdown::Both);
+        if self.is_ours {
+            let _ = self.socket.shutdown(Shutdown::Both);
+        }
     }
 }

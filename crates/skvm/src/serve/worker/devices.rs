@@ -203,7 +203,16 @@ impl Device {
             }
         };
         let maps = next().ok().map(Into::into);
-        self.endpoint.connect(Connection { socket, maps }, device)
+        self.endpoint.connect(
+            Connection {
+                socket,
+                maps,
+                journal: None,
+                keepsakes: Vec::new(),
+                arrival: None,
+            },
+            device,
+        )
     }
 
     fn counters(&self) -> Reading {
