@@ -70,8 +70,21 @@ impl Daemon {
     /// Stops it, and starts it again with the same config.
     pub fn restart(&mut self) -> io::Result<()> {
         self.stop()?;
+        self.start_again()
+    }
+
+    /// Starts it again, once it has ended.
+    pub fn start_again(&mut self) -> io::Result<()> {
+        self.child.wait()?;
         self.child = self.command.spawn()?;
         self.wait_until_ready()
+    }
+
+    /// Sends SIGKILL to the worker, and then to the supervisor.
+    pub fn kill(&mut self) -> io::Result<()> {
+        let worker = Pid::from_raw(self.status()?.worker_pid.cast_signed());
+        kill_process(worker.ok_or(io::ErrorKind::InvalidData)?, Signal::KILL)?;
+        self.child.kill()
     }
 
     fn wait_until_ready(&mut self) -> io::Result<()> {

@@ -1,17 +1,19 @@
 //! QEMU's part: negotiates with a back end, and hands it memory and rings.
 
+use std::fs::File;
 use std::net::Shutdown;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::Errno;
-use vhost::vhost_user::message::{VhostUserConfigFlags, VhostUserHeaderFlag};
+use vhost::vhost_user::message::{VhostUserConfigFlags, VhostUserHeaderFlag, VhostUserInflight};
 use vhost::vhost_user::{Frontend, VhostUserFrontend, VhostUserProtocolFeatures as Protocol};
 use vhost::{VhostBackend, VringConfigData};
 use vmm_sys_util::eventfd::EventFd;
@@ -80,6 +82,11 @@ pub struct Connection {
     wait: Wait,
     /// Where each ring stood when it last stopped.
     bases: Vec<u32>,
+    protocol: Protocol,
+    /// The back end's record of requests in flight, which lasts until the device is reset.
+    inflight: Option<(VhostUserInflight, File)>,
+    /// Our end of the socket for the back end's own requests.
+    notices: Option<UnixStream>,
 }
 
 impl Connection {
@@ -101,6 +108,9 @@ impl Connection {
             offered: 0,
             features: options.features,
             wait: options.wait,
+            protocol: Protocol::empty(),
+            inflight: None,
+            notices: None,
         };
         connection.negotiate()?;
         Ok(connection)
@@ -112,21 +122,87 @@ impl Connection {
             return Err(Error::NotOffered(self.features & !self.offered));
         }
         if self.has(feature::PROTOCOL_FEATURES) {
-            self.ask(|frontend| {
+            self.protocol = self.ask(|frontend| {
                 let known = Protocol::MQ
                     | Protocol::REPLY_ACK
                     | Protocol::CONFIG
                     | Protocol::CONFIGURE_MEM_SLOTS
-                    | Protocol::RESET_DEVICE;
+                    | Protocol::RESET_DEVICE
+                    | Protocol::INFLIGHT_SHMFD
+                    | Protocol::LOG_SHMFD
+                    | Protocol::RARP
+                    | Protocol::BACKEND_REQ;
                 let agreed = frontend.get_protocol_features()? & known;
                 frontend.set_protocol_features(agreed)?;
                 if agreed.contains(Protocol::REPLY_ACK) {
                     frontend.set_hdr_flags(VhostUserHeaderFlag::NEED_REPLY);
                 }
-                Ok(())
+                Ok(agreed)
             })?;
         }
         self.ask(|frontend| frontend.set_owner())
+    }
+
+    /// Connects again after the back end has gone, and starts the device, as QEMU does: a split
+    /// ring resumes at its used index, and of a packed one we know no more than at its last stop.
+    pub fn reconnect(&mut self, socket: &Path) -> Result<()> {
+        self.stream = wire::connect(socket)?;
+        self.frontend = Frontend::from_stream(self.stream.try_clone()?, MAX_RINGS);
+        if !self.has(feature::PACKED) {
+            for (queue, base) in self.queues.iter().zip(&mut self.bases) {
+                *base = self
+                    .memory
+                    .u16(queue.ring.areas().device + 2)
+                    .load(Acquire)
+                    .into();
+            }
+        }
+        self.negotiate()?;
+        self.start()
+    }
+
+    /// Hands the back end its record of requests in flight, which it makes the first time.
+    fn share_inflight(&mut self) -> Result<()> {
+        if !self.protocol.contains(Protocol::INFLIGHT_SHMFD) {
+            return Ok(());
+        }
+        if self.inflight.is_none() {
+            let rings = u16::try_from(self.queues.len()).expect("rings are few");
+            let wanted = VhostUserInflight::new(0, 0, rings, self.queues[0].ring.size());
+            self.inflight = Some(self.ask(|frontend| frontend.get_inflight_fd(&wanted))?);
+        }
+        let (shape, file) = self.inflight.as_ref().expect("just made");
+        self.ask(|frontend| frontend.set_inflight_fd(shape, file.as_raw_fd()))
+    }
+
+    /// Lets the back end send requests of its own.
+    pub fn listen_for_notices(&mut self) -> Result<()> {
+        let (ours, theirs) = UnixStream::pair()?;
+        ours.set_read_timeout(Some(PATIENCE))?;
+        self.ask(|frontend| frontend.set_backend_request_fd(&theirs))?;
+        self.notices = Some(ours);
+        Ok(())
+    }
+
+    /// Waits for the back end to say that the configuration space has changed.
+    pub fn await_config_change(&self) -> Result<()> {
+        let mut header = [0; 12];
+        let mut notices = self.notices.as_ref().ok_or(Error::Disconnected)?;
+        std::io::Read::read_exact(&mut notices, &mut header)?;
+        match header[..] == wire::header(2, wire::VERSION, 0) {
+            true => Ok(()),
+            false => Err(Error::Wrong(format!("it sent {header:x?}"))),
+        }
+    }
+
+    /// Changes the features that are sent from now on, without sending them.
+    pub fn set_feature(&mut self, feature: u64, on: bool) {
+        self.features = self.features & !feature | if on { feature } else { 0 };
+    }
+
+    /// The features that are sent.
+    pub fn features(&self) -> u64 {
+        self.features
     }
 
     /// The features on offer.
@@ -179,6 +255,7 @@ impl Connection {
 
     /// Starts the device, or resumes it after [`stop`](Self::stop).
     pub fn start(&mut self) -> Result<()> {
+        self.share_inflight()?;
         self.share_memory()?;
         for index in 0..self.queues.len() {
             self.start_ring(index)?;
@@ -244,6 +321,7 @@ impl Connection {
     /// Stops every ring and empties it, as a guest's reboot does.
     pub fn reset(&mut self) -> Result<()> {
         self.stop()?;
+        self.inflight = None;
         for (queue, base) in self.queues.iter_mut().zip(&mut self.bases) {
             queue.reset();
             *base = queue.ring.base();

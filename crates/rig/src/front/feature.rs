@@ -10,6 +10,8 @@ pub const MODERN: u64 = VERSION_1 | PROTOCOL_FEATURES;
 pub const VERSION_1: u64 = 1 << config::VIRTIO_F_VERSION_1;
 /// vhost-user's own extensions. With it, rings start disabled.
 pub const PROTOCOL_FEATURES: u64 = 1 << 30;
+/// The back end logs its writes to guest memory.
+pub const LOG_ALL: u64 = 1 << 26;
 /// A descriptor may point to a table of descriptors.
 pub const INDIRECT: u64 = 1 << ring::VIRTIO_RING_F_INDIRECT_DESC;
 /// Each side says at which index it wants to be notified.

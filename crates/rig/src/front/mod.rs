@@ -9,6 +9,7 @@
 
 mod chain;
 mod connection;
+mod dirty;
 pub mod disk;
 mod error;
 pub mod feature;
@@ -24,6 +25,7 @@ use std::time::Duration;
 
 pub use chain::{Chain, Framing};
 pub use connection::{Connection, Options, Wait};
+pub use dirty::DirtyLog;
 pub use disk::Disk;
 pub use error::{Error, Result};
 pub use memory::Memory;

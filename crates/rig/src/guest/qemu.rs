@@ -46,7 +46,8 @@ impl Guest {
         let alive = || matches!(process.child.try_wait(), Ok(None));
         // The monitor's socket is opened last, so by then the shell's is connected too.
         let qmp = Qmp::new(image.accept(&monitor, alive)?);
-        let shell = image.into_shell()?;
+        let mut shell = image.into_shell()?;
+        shell.booted = spec.incoming;
         Ok(Self {
             process,
             qmp,

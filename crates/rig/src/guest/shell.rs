@@ -27,7 +27,7 @@ pub struct Output {
 /// call the functions of `checks.sh`. The first one waits for the guest to boot.
 pub struct Shell {
     port: BufReader<UnixStream>,
-    booted: bool,
+    pub(super) booted: bool,
     patience: Duration,
     image: Image,
 }

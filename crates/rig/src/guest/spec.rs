@@ -20,6 +20,7 @@ pub struct Spec {
     /// A config file, and names in it.
     pub(super) devices: Option<(PathBuf, Vec<String>)>,
     pub(super) shared_memory: bool,
+    pub(super) incoming: bool,
 }
 
 impl Spec {
@@ -38,6 +39,7 @@ impl Spec {
             qemu_args: Vec::new(),
             devices: None,
             shared_memory: true,
+            incoming: false,
         }
     }
 
@@ -53,6 +55,12 @@ impl Spec {
     pub fn no_shared_memory(mut self) -> Self {
         self.shared_memory = false;
         self
+    }
+
+    /// Makes it wait for QMP's `migrate-incoming`, rather than boot.
+    pub fn incoming(mut self) -> Self {
+        self.incoming = true;
+        self.qemu_args(["-incoming", "defer"])
     }
 
     /// Sets the number of vCPUs.

@@ -4,11 +4,14 @@
 mod host;
 mod packet_socket;
 mod root;
+mod scribe;
 mod traffic;
 mod worker;
 
 // The tests, by feature.
 mod churn;
+mod crash;
+mod dirty_log;
 mod disk;
 mod engine;
 mod fairness;

@@ -1,9 +1,11 @@
 //! Stock Linux guests under the system's QEMU, served by a real `skvm serve`.
 
+mod crash;
 mod disks;
 mod host;
 mod lifecycle;
 mod memory;
+mod migration;
 mod network;
 mod pair;
 #[path = "../daemon/root.rs"]

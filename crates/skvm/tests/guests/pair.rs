@@ -85,5 +85,7 @@ impl Pair {
 
 fn start(daemon: &Daemon, side: usize) -> Guest {
     let spec = host::guest(daemon, &[NICS[side], DISKS[side]]);
+    let spec = spec.kernel_arg("memhp_default_state=online");
+    let spec = spec.qemu_args(["-m", "256M,slots=2,maxmem=1G"]);
     soak::equip(spec).start().unwrap()
 }

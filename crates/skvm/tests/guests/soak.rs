@@ -1,13 +1,30 @@
 //! Verified disk and TCP traffic that goes on while a test disturbs the guests.
 
-use skvm_rig::guest::Spec;
 use skvm_rig::guest::checks::Payload;
+use skvm_rig::guest::{Guest, Spec};
 
 use crate::host;
 use crate::pair::{ADDRESSES, DISKS, NICS, Pair};
 
 pub fn equip(spec: Spec) -> Spec {
     spec.file("/bin/soak", include_bytes!("soak.sh"))
+}
+
+/// Waits for a job that has been told to end, and says how many rounds it did, all of them right.
+pub fn rounds(guest: &mut Guest, job: &str) -> usize {
+    let wait = format!("until [ -e /tmp/{job} ]; do sleep 0.1; done; cat /tmp/{job}");
+    let report = guest.check(&wait).unwrap();
+    let rounds = report.parse().unwrap_or(0);
+    assert!(rounds > 0, "{job}: {report}");
+    rounds
+}
+
+fn wait_for_bytes(pair: &Pair, device: &str, bytes: &str) {
+    let goal = host::counter(&pair.daemon, device, bytes) + (64 << 10);
+    let moved = pair
+        .daemon
+        .wait_for(device, |now| now.counters[bytes] >= goal);
+    moved.unwrap();
 }
 
 /// Both guests of a pair write and read their disks, and stream to each other.
@@ -28,13 +45,12 @@ impl Soak {
 
     /// Returns once data has moved through the NIC and the disk of one guest.
     pub fn wait_for_progress(&self, pair: &Pair, side: usize) {
-        for (device, bytes) in [(NICS[side], "tx_bytes"), (DISKS[side], "write_bytes")] {
-            let goal = host::counter(&pair.daemon, device, bytes) + (64 << 10);
-            let moved = pair
-                .daemon
-                .wait_for(device, |now| now.counters[bytes] >= goal);
-            moved.unwrap();
-        }
+        wait_for_bytes(pair, NICS[side], "tx_bytes");
+        self.wait_for_disk(pair, side);
+    }
+
+    pub fn wait_for_disk(&self, pair: &Pair, side: usize) {
+        wait_for_bytes(pair, DISKS[side], "write_bytes");
     }
 
     /// Fails unless every round was right, and every stream arrived.
@@ -43,13 +59,8 @@ impl Soak {
             guest.check("touch /tmp/enough").unwrap();
         }
         for (side, payload) in self.0.iter().enumerate() {
-            let [_, streams] = ["disk_round", "net_round"].map(|job| {
-                let wait = format!("until [ -e /tmp/{job} ]; do sleep 0.1; done; cat /tmp/{job}");
-                let report = pair.guests[side].check(&wait).unwrap();
-                let rounds: usize = report.parse().unwrap_or(0);
-                assert!(rounds > 0, "{job} in {}: {report}", NICS[side]);
-                rounds
-            });
+            let [_, streams] =
+                ["disk_round", "net_round"].map(|job| rounds(&mut pair.guests[side], job));
             let digests = pair.guests[1 - side].check(&format!(
                 "until [ $(wc -l </tmp/digests) = {streams} ]; do sleep 0.1; done
                  cut -d ' ' -f 1 /tmp/digests | sort -u"
