@@ -1,7 +1,7 @@
 //! `skvm args` prints what QEMU, a shell and libvirt accept.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::path::PathBuf;
 use std::process::{Command, Output, Stdio};
 
@@ -98,7 +98,8 @@ fn a_plain_vm_gets_shared_memory_a_nic_and_a_disk() {
             "-chardev socket,id=skvm-root,path={},reconnect=1",
             host.socket("root")
         ),
-        "-device vhost-user-blk-pci,id=skvm-root,chardev=skvm-root,num-queues=1\n",
+        "-device vhost-user-blk-pci,id=skvm-root,chardev=skvm-root,num-queues=1",
+        "-name debug-threads=on\n",
     ];
     assert_eq!(
         host.print(&["web", "root", "--qemu-version", "7.2"]),
@@ -197,6 +198,42 @@ fn qemu_connects_every_device_whatever_its_name() {
     }
     qemu.stdin.as_mut().unwrap().write_all(b"quit\n").unwrap();
     assert!(qemu.wait().unwrap().success());
+}
+
+#[test]
+fn vcpu_threads_get_names_and_the_guest_keeps_its_own() {
+    let words = Host::new().words(&["web", "--qemu-version", "7.2"]);
+    let ours = [&*words[words.len() - 2], &*words[words.len() - 1]];
+    for names in [[ours, ["-name", "mine"]], [["-name", "mine"], ours]] {
+        let mut qemu = Command::new("timeout")
+            .args("60 qemu-system-x86_64 -S -nodefaults -display none -monitor stdio".split(' '))
+            .args(names.as_flattened())
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let monitor = qemu.stdin.as_mut().unwrap();
+        monitor.write_all(b"info name\ninfo cpus\n").unwrap();
+        let lines = BufReader::new(qemu.stdout.as_mut().unwrap()).lines();
+        let mut lines = lines.map(Result::unwrap);
+        assert!(lines.any(|line| line.trim() == "mine"));
+        let thread = lines.find_map(|line| {
+            line.split_once("thread_id=")?
+                .1
+                .split_whitespace()
+                .next()
+                .map(str::to_owned)
+        });
+        let name = fs::read_to_string(format!("/proc/{}/comm", thread.unwrap()));
+        monitor.write_all(b"quit\n").unwrap();
+        assert!(qemu.wait().unwrap().success());
+        assert_has(&name.unwrap(), &["/TCG"]);
+    }
+    assert!(
+        !Host::new()
+            .print(&["web", "--qemu-version", "11"])
+            .contains("-name")
+    );
 }
 
 #[test]

@@ -5,6 +5,8 @@ use crate::config::{Config, Disk, Net, RingLayout};
 
 /// This release brought `reconnect-ms`; 10.2 dropped `reconnect`.
 const HAS_RECONNECT_MS: QemuVersion = QemuVersion(9, 2);
+/// This release always names its threads, and deprecates `debug-threads`.
+const NAMES_THREADS: QemuVersion = QemuVersion(11, 0);
 
 /// The arguments that give a VM the devices called `names`: one word each, with no shell quoting.
 pub fn qemu(config: &Config, names: &[&str], options: &Options) -> Result<Vec<String>, Error> {
@@ -31,6 +33,10 @@ pub fn qemu(config: &Config, names: &[&str], options: &Options) -> Result<Vec<St
             }
             Device::Disk(disk) => pairs.push(("-device", drive(disk, &id))),
         }
+    }
+    // Placement knows vCPU threads by their names. QEMU merges this into any other `-name`.
+    if options.qemu_version < Some(NAMES_THREADS) {
+        pairs.push(("-name", "debug-threads=on".to_owned()));
     }
     let words = pairs
         .into_iter()
