@@ -83,11 +83,15 @@ pub(super) fn separate(
             [_, [false, false]] => {}
         }
     }
+    // A process can make any number of threads look like vCPUs. With this cap, the other VM still
+    // gets about a CPU for each of its vCPUs, or half of them.
+    let half = (floating[0] | floating[1]).len().div_ceil(2);
+    let weights = both.map(|tenant| tenant.guest.vcpus.min(half).max(1));
     for (unit, node) in contested {
         let claim = |side: usize| {
             let is_away = both[side].node.is_some_and(|home| home != node);
             // Fewer CPUs for each vCPU, with both fractions on one denominator.
-            let plenty = held[side] * both[1 - side].guest.vcpus.max(1);
+            let plenty = held[side] * weights[1 - side];
             (held[side] > 0, is_away, plenty)
         };
         give(usize::from(claim(1) < claim(0)), unit, &mut held);

@@ -83,6 +83,18 @@ fn a_pinned_cpu_is_no_spare_and_its_sibling_is_the_last() {
 }
 
 #[test]
+fn no_number_of_threads_squeezes_the_other_vm_of_a_pair() {
+    for (vcpus, fair) in [(4, 4), (8, 8), (64, 8)] {
+        let mut host = with_guests(&["0-15"; 2]);
+        (host.guests[0].vcpus, host.guests[1].vcpus) = (2048, vcpus);
+        let (guests, level) = ([0, 1], Level::Core);
+        host.apart = vec![Pair { guests, level }];
+        let cpus = host.plan().cpus[1][0];
+        assert!(cpus.len() >= fair, "{vcpus} vCPUs are left {cpus}");
+    }
+}
+
+#[test]
 fn one_vm_can_be_kept_apart_from_many_that_share() {
     let mut host = with_guests(&["0-15"; 6]);
     let level = Level::Core;
