@@ -143,7 +143,9 @@ pub struct Service {
     pub busy: f64,
     /// The mean queueing delay of its batches in that time, in microseconds; `None` without any.
     pub delay_us: Option<f64>,
-    /// Whether a limit has held it back in that time.
+    /// Whether a limit of its own, from the config, has held it back in that time.
+    pub limited: bool,
+    /// Whether the constraint `throttled` is on its VM.
     pub throttled: bool,
     /// All its batches so far.
     pub batches: u64,
@@ -172,6 +174,8 @@ pub struct Manager {
     pub decision_counts: Counters,
     /// The latest, up to [`LATEST_DECISIONS`], oldest first.
     pub decisions: Vec<Decision>,
+    /// Why it has stopped, if it has.
+    pub failure: Option<String>,
 }
 
 /// How many decisions a status has at most.

@@ -9,9 +9,9 @@ use crate::failure::Failure;
 
 /// Keep two VMs apart, reserve a CPU, or mark a VM as throttled
 ///
-/// A constraint holds until it is lifted or the daemon stops. One that cannot be met is refused
-/// with the cause, and changes nothing. Give a VM by its name or its process id; `skvm placement`
-/// lists both, and the constraints.
+/// A constraint holds until it is lifted, through restarts of the daemon. One that cannot be met is
+/// refused with the cause, and changes nothing. Give a VM by its name or its process id; `skvm
+/// placement` lists both, and the constraints.
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// Let the vCPUs of two VMs share no physical core
@@ -52,7 +52,7 @@ pub struct Options {
 }
 
 impl Command {
-    /// Returns once the VMs have been moved.
+    /// Returns once the constraint is met.
     pub fn run(self) -> Result<(), Failure> {
         let (options, constraint) = match self {
             Self::Apart {

@@ -54,6 +54,9 @@ enum Command {
     /// The half of `serve` that has no privilege; `serve` starts it
     #[command(hide = true)]
     Worker,
+    /// Writes the file of `serve --record`; `serve` starts it
+    #[command(hide = true)]
+    Scribe,
 }
 
 fn main() -> ExitCode {
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Check(command) => command.run(),
         Command::Serve(command) => command.run(),
         Command::Worker => serve::work(),
+        Command::Scribe => serve::transcribe(),
         Command::Demo(command) => command.run(),
         Command::Args(command) => command.run(),
         Command::Status(command) => command.run(),

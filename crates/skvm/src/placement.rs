@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use skvm_control::client;
-use skvm_control::placement::report::{Report, Vm};
+use skvm_control::placement::report::{Report, Standing, Vm};
 use skvm_host::cpu::{self, Cpu};
 
 use crate::config_file::ConfigFile;
@@ -54,6 +54,9 @@ impl Command {
 }
 
 fn vms(report: &Report) -> String {
+    if let Some(why) = &report.failure {
+        return format!("Placement has stopped: {why}");
+    }
     if report.vms.is_empty() {
         return "No VMs have been found.".to_owned();
     }
@@ -88,8 +91,13 @@ fn constraints(report: &Report) -> String {
     }
     let mut table = Table::new(["CONSTRAINT", "STATE"]);
     for held in &report.constraints {
-        let unmet = held.unmet.as_ref().map(|why| format!("not met: {why}"));
-        table.row([&held.constraint, &unmet.as_deref().unwrap_or("met")]);
+        let why = held.reason.as_deref().unwrap_or_default();
+        let state = match held.state {
+            Standing::Met => "met".to_owned(),
+            Standing::Waiting => format!("waiting: {why}"),
+            Standing::Unmet => format!("unmet: {why}"),
+        };
+        table.row([&held.constraint, &state]);
     }
     table.to_string()
 }

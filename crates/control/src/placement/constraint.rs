@@ -8,7 +8,7 @@ use skvm_host::cpu::Cpu;
 /// The most constraints that a daemon holds.
 pub const MAX_CONSTRAINTS: usize = 1024;
 
-/// A demand that holds until it is lifted, or the daemon stops. A VM is given by its name, or by
+/// A demand that holds until it is lifted, through restarts of the daemon. A VM is given by its name, or by
 /// its process id in decimal.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]

@@ -19,6 +19,8 @@ pub struct Report {
     pub vms: Vec<Vm>,
     /// The constraints, the oldest first.
     pub constraints: Vec<Held>,
+    /// Why placement has stopped, if it has. No VM is listed or moved then.
+    pub failure: Option<String>,
 }
 
 /// One VM.
@@ -56,6 +58,20 @@ pub struct Held {
     /// What it demands.
     #[serde(flatten)]
     pub constraint: Constraint,
-    /// Why it is not met at present.
-    pub unmet: Option<String>,
+    /// Whether it holds.
+    pub state: Standing,
+    /// Why it is not met.
+    pub reason: Option<String>,
+}
+
+/// Whether a constraint held when affinities were last read back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    /// It holds.
+    Met,
+    /// It is not known to hold yet: one of its VMs is absent, or the daemon is leaving its CPU.
+    Waiting,
+    /// It is broken.
+    Unmet,
 }

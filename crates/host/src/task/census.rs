@@ -1,10 +1,11 @@
 //! Finds QEMU processes, and the kernel threads that work for them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io;
+use std::time::Duration;
 
-use super::{Label, Process, numbered_entries};
+use super::{Inquiry, Label, Process, numbered_entries};
 
 /// Linux's `PID_MAX_LIMIT`.
 const MAX_PROCESSES: usize = 1 << 22;
@@ -26,11 +27,21 @@ pub enum Find {
 }
 
 /// The host's processes. A round costs little more than listing them.
-#[derive(Debug, Default)]
 pub struct Census {
+    inquiry: Inquiry<Find>,
     /// How often each has been looked at.
     looks: BTreeMap<u32, u32>,
     round: u32,
+}
+
+impl Default for Census {
+    fn default() -> Self {
+        Self {
+            inquiry: Inquiry::new(examine),
+            looks: BTreeMap::new(),
+            round: 0,
+        }
+    }
 }
 
 impl Census {
@@ -40,16 +51,31 @@ impl Census {
         let pids = numbered_entries(&File::open("/proc")?, MAX_PROCESSES)?;
         self.looks.retain(|pid, _| pids.binary_search(pid).is_ok());
         self.round = self.round.wrapping_add(1);
-        let mut finds = Vec::new();
+        let mut due = Vec::new();
         for pid in pids {
             let looks = self.looks.entry(pid).or_default();
             // The first look may fall between a fork and its exec.
             if *looks < 2 || pid % REVISIT == self.round % REVISIT {
                 *looks = (*looks + 1).min(2);
-                finds.extend(examine(pid));
+                due.push(pid);
             }
         }
-        Ok(finds)
+        Ok(self.of(due))
+    }
+
+    /// What is of interest among `pids`, and among those that were stuck and no longer are.
+    pub fn of(&mut self, pids: Vec<u32>) -> Vec<Find> {
+        self.inquiry.ask(pids)
+    }
+
+    /// The processes that could not be looked at, because they are stuck.
+    pub fn stuck(&self) -> BTreeSet<u32> {
+        self.inquiry.unanswered()
+    }
+
+    /// The CPU time that it has used so far on other threads than the caller's.
+    pub fn cpu_time(&self) -> Duration {
+        self.inquiry.cpu_time()
     }
 }
 

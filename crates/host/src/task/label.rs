@@ -13,8 +13,9 @@ pub struct Label {
 }
 
 impl Process {
-    /// `None` unless this is a QEMU that has a guest.
-    pub fn label(&self) -> Option<Label> {
+    /// `None` unless this is a QEMU that has a guest. It may never return, so only an
+    /// [`Inquiry`](super::Inquiry) calls it.
+    pub(super) fn label(&self) -> Option<Label> {
         let line = self.is_qemu().then(|| self.read("cmdline").ok())??;
         Label::parse(&line.split_terminator('\0').collect::<Vec<_>>())
     }

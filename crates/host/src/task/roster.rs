@@ -29,15 +29,22 @@ pub struct Roster {
     /// The role of each, or none if the kernel lets nobody move it; and how often it was read.
     known: BTreeMap<u32, (Option<Role>, u32)>,
     round: u32,
+    is_partial: bool,
 }
 
 impl Roster {
+    /// Whether the last refresh left threads out, because there were too many.
+    pub fn is_partial(&self) -> bool {
+        self.is_partial
+    }
+
     /// The threads that `process` has now, in rising order of id; after a burst of new ones, some
     /// come only with a later call. QEMU names its vCPU threads only with `debug-threads=on`, so
     /// where none is named all count as vCPUs.
     pub fn refresh(&mut self, process: &Process) -> io::Result<Vec<(u32, Role)>> {
         let tids = process.threads(MAX_THREADS)?;
         self.known.retain(|tid, _| tids.binary_search(tid).is_ok());
+        self.is_partial = tids.len() == MAX_THREADS || tids.len() - self.known.len() > MAX_READS;
         self.round = self.round.wrapping_add(1);
         let reads = |tid: &u32| self.known.get(tid).map_or(0, |&(_, reads)| reads);
         // A thread names itself only after it has started, so one look is not enough.

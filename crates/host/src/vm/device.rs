@@ -160,12 +160,25 @@ pub enum DiskUse {
     Transient,
     /// The guest sees only a part of the image.
     Slice,
+    /// Each write is durable before it completes.
+    WriteThrough,
+    /// The guest's flushes are ignored.
+    NoFlush,
     /// An I/O error pauses the VM.
     PauseOnError,
     /// Its manager brings the block device up at the VM's start, as this command does.
     Activation(String),
     /// Its definition has a change that is not applied yet.
     Pending,
+}
+
+/// What QEMU's cache `mode` does about durability, unless that is to leave it to the guest.
+pub(super) fn durability(mode: &str) -> Option<DiskUse> {
+    match mode {
+        "writethrough" | "directsync" => Some(DiskUse::WriteThrough),
+        "unsafe" => Some(DiskUse::NoFlush),
+        _ => None,
+    }
 }
 
 /// Whether QEMU's cache `mode` bypasses the page cache.

@@ -131,7 +131,7 @@ impl<'a> Files<'a> {
         errors
     }
 
-    fn note(&self, error: Error) {
+    pub fn note(&self, error: Error) {
         self.errors.borrow_mut().push(error);
     }
 }

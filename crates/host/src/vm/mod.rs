@@ -125,12 +125,15 @@ impl Inventory {
     /// Finds the VMs of the host whose files are below `root`.
     pub fn read(root: &Path) -> Self {
         let files = Files::new(root);
-        let mut processes = qemu::running(&files);
+        let (mut processes, stuck) = qemu::running(&files);
         let mut vms = libvirt::all(&files);
         vms.extend(proxmox::all(&files));
         // A copy of a host's files may leave /proc out; its managers are then believed.
         let has_processes = files.path("proc/1").exists() || !processes.is_empty();
         for vm in vms.iter_mut().filter(|_| has_processes) {
+            if vm.pid.is_some_and(|pid| stuck.contains(&pid)) {
+                continue;
+            }
             let found = processes.iter().position(|it| it.pid == vm.pid);
             vm.pid = found.and_then(|position| processes.remove(position).pid);
         }

@@ -20,7 +20,7 @@ const WIDTH: usize = 80;
 /// without the disks. The exit status is 1 if anything would be lost or cannot move.
 #[derive(clap::Args)]
 pub struct Command {
-    /// A VM's name, UUID or Proxmox id, or a file with a libvirt domain or a Proxmox config
+    /// A VM's name, UUID, Proxmox id or process id, or a file with a libvirt domain or a Proxmox config
     vm: String,
     #[command(flatten)]
     host: Host,

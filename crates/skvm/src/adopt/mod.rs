@@ -32,11 +32,15 @@ impl Host {
         Ok(Inventory::read(&self.root))
     }
 
-    /// The VM whose name, number, UUID or file is `word`.
+    /// The VM whose name, number, UUID, process id or file is `word`.
     fn find(&self, inventory: &Inventory, word: &str) -> Result<Vm, Failure> {
         let refuse = |why: String| Failure::usage(printable(&why));
         let vms = || inventory.vms.iter();
-        let called: Vec<_> = vms().filter(|vm| vm.is_called(word)).collect();
+        let mut called: Vec<_> = vms().filter(|vm| vm.is_called(word)).collect();
+        // Last, so that what a name or a Proxmox id means does not depend on what is running.
+        if let (true, Ok(pid)) = (called.is_empty(), word.parse()) {
+            called.extend(vms().filter(|vm| vm.pid == Some(pid)));
+        }
         let file = Path::new(word);
         match called.as_slice() {
             // Anyone can start a QEMU that is named after a file.
@@ -58,7 +62,7 @@ impl Host {
                 let files = several.iter().map(|vm| vm.source.display().to_string());
                 let files = some_of(&files.collect::<Vec<_>>());
                 return Err(refuse(format!(
-                    "several VMs are called \"{word}\"; give the UUID, the Proxmox id or one of {files}"
+                    "several VMs are called \"{word}\"; give the UUID, the Proxmox id, the process id or one of {files}"
                 )));
             }
         }

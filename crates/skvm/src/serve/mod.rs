@@ -1,5 +1,6 @@
 //! `skvm serve`: a supervisor that opens things, and a worker that serves guests with them.
 
+mod scribe;
 mod supervisor;
 mod worker;
 
@@ -9,6 +10,7 @@ use skvm_blk::DiskOptions;
 use skvm_control::config::{Disk, MAX_QUEUES, Share};
 use skvm_iocore::Quota;
 
+pub use self::scribe::transcribe;
 pub use self::worker::work;
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;

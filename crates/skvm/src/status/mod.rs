@@ -48,6 +48,7 @@ pub fn text(status: &Status) -> String {
     let rows = Row::all(status);
     let mut parts = vec![
         format!("{}\n{}", words::manager(status), words::vcpus(status)),
+        words::alarms(status).join("\n"),
         cores(status, &rows),
         devices(&rows),
         troubles(&rows),

@@ -111,7 +111,8 @@ impl<'a> Row<'a> {
         let counts = Vec::from_iter(counts.map(|(name, count)| format!("{name} {count}")));
         let troubles = [
             self.reason.map(str::to_owned),
-            (self.service.throttled).then(|| "held back by a limit".to_owned()),
+            (self.service.limited).then(|| "held back by a limit".to_owned()),
+            (self.service.throttled).then(|| "its VM is throttled".to_owned()),
             (!counts.is_empty()).then(|| counts.join(", ")),
         ];
         troubles.into_iter().flatten().collect()

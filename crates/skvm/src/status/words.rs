@@ -2,6 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use skvm_control::placement::report::Standing;
 use skvm_control::status::{Decision, Status};
 
 use crate::text::{count, printable};
@@ -61,6 +62,23 @@ pub fn manager(status: &Status) -> String {
         manager.aim,
         target.unwrap_or_default()
     )
+}
+
+/// What has stopped, and the first constraint that is broken.
+pub fn alarms(status: &Status) -> Vec<String> {
+    let (manager, placement) = (&status.manager, &status.placement);
+    let mut unmet = placement
+        .constraints
+        .iter()
+        .filter(|it| it.state == Standing::Unmet);
+    let alarms = [
+        (manager.failure.as_ref()).map(|why| format!("The manager has stopped: {why}")),
+        (placement.failure.as_ref()).map(|why| format!("Placement has stopped: {why}")),
+        unmet
+            .next()
+            .map(|it| format!("`{}` is not met; see `skvm placement`", it.constraint)),
+    ];
+    alarms.iter().flatten().map(|it| printable(it)).collect()
 }
 
 /// The load on the guests' CPUs.

@@ -89,7 +89,7 @@ impl Column {
         match self {
             Name => crate::text::printable(row.name),
             Kind => row.kind.to_owned(),
-            State if row.service.throttled && row.state == Health::Running => "limited".to_owned(),
+            State if row.service.limited && row.state == Health::Running => "limited".to_owned(),
             State => state_name(row.state).to_owned(),
             Cpu => row.place(),
             Rings => row.rings(),

@@ -166,3 +166,78 @@ fn bad_input_is_refused_with_its_cause() {
         assert!(complaint.contains(cause), "{complaint}");
     }
 }
+
+#[test]
+fn a_running_vm_is_found_by_its_process_id_unless_that_is_a_proxmox_id() {
+    let host = Host::new();
+    assert_eq!(host.check("4242"), host.check("db"));
+    for pid in [100, 777] {
+        host.write(&format!("proc/{pid}/cmdline"), "kvm\0-name\0plain\0");
+    }
+    assert_eq!(host.check("777")["vm"]["pid"], 777);
+    assert_eq!(host.check("100")["vm"]["name"], "shop");
+}
+
+#[test]
+fn a_stuck_process_is_named_and_hides_no_other_vm() {
+    let host = Host::new();
+    host.write("proc/9/cmdline", "kvm\0-name\0plain\0");
+    // Reading a pipe without a writer blocks, as reading the real file would.
+    host.write("proc/4242/status", "");
+    crate::root::run("mkfifo", &[&host.path("proc/4242/cmdline")]);
+    let complaint = host.refusal(&["check", "other"]);
+    assert!(
+        complaint.contains("4242/cmdline: the process is stuck"),
+        "{complaint}"
+    );
+    assert_eq!(host.check("plain")["vm"]["pid"], 9);
+    assert_eq!(host.check("db")["vm"]["pid"], 4242);
+}
+
+#[test]
+fn a_disk_that_writes_through_loses_that_under_every_manager() {
+    let host = Host::new();
+    let domain = "etc/libvirt/qemu/web.xml";
+    host.write(
+        domain,
+        host.read(domain)
+            .replace("cache='none'", "cache='writethrough'"),
+    );
+    assert_eq!(verdicts(&host.check("web"))[1], "vda loses write-through");
+    assert!(host.init(&["web"]).0.disks.is_empty());
+    assert_eq!(
+        host.init(&["web", "--accept", "write-through"])
+            .0
+            .disks
+            .len(),
+        1
+    );
+
+    host.write(
+        "etc/pve/qemu-server/102.conf",
+        "virtio0: /dev/sdb,cache=directsync,backup=0\n",
+    );
+    assert_eq!(
+        verdicts(&host.check("102"))[0],
+        "virtio0 loses write-through"
+    );
+
+    for (drive, device, verdict) in [
+        ("cache=writethrough", "", "loses write-through"),
+        ("cache=none", ",write-cache=off", "loses write-through"),
+        ("cache=writethrough", ",write-cache=on", "ready"),
+        ("cache=writethrough,readonly=on", "", "ready"),
+        ("cache=unsafe", "", "ready"),
+    ] {
+        let line = format!(
+            "kvm -drive if=none,id=d,file=/a,format=raw,{drive} -device virtio-blk-pci,drive=d{device}"
+        );
+        host.write("proc/9/cmdline", line.replace(' ', "\0"));
+        let report = host.check("9");
+        assert_eq!(verdicts(&report)[0], format!("disk0 {verdict}"), "{line}");
+        assert_eq!(
+            report.to_string().contains("ignores its flushes"),
+            drive == "cache=unsafe"
+        );
+    }
+}

@@ -174,7 +174,7 @@ fn a_flood_gets_its_limit_and_no_more_and_keeps_no_thread_awake() {
         let start = Instant::now();
         let mut nic = flood(&host, "flood", 4, 1024, 60);
         Worker::of(&host).expect_rest();
-        assert!(host.device("flood").unwrap().service.throttled);
+        assert!(host.device("flood").unwrap().service.limited);
         Background::bystanders(&host).finish();
         for queue in nic.queues.iter_mut().skip(1).step_by(2) {
             eventually("each of its queues had a turn", || {

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::ops::{Deref, DerefMut};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use skvm_control::status::{Device, State};
 use skvm_rig::daemon::Daemon;
@@ -100,8 +101,13 @@ impl Setup {
     }
 
     pub fn start(self) -> Host {
+        self.start_with(Command::new(SKVM))
+    }
+
+    /// The same, through a command that ends in the program.
+    pub fn start_with(self, skvm: Command) -> Host {
         Host {
-            daemon: Daemon::start(Path::new(SKVM), &self.config).unwrap(),
+            daemon: Daemon::start_with(skvm, &self.config).unwrap(),
             images: self.images,
         }
     }

@@ -21,6 +21,7 @@ mod manager;
 mod memory;
 mod offload;
 mod receive;
+mod recording;
 mod rings;
 mod storage;
 mod switch;

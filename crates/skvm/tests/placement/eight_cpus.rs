@@ -1,10 +1,13 @@
 //! Placement on an emulated host, which has what the real one may lack or must be spared: SMT,
 //! NUMA, vhost-net, and CPUs and cpusets to change at will.
 
+use std::os::unix::fs::PermissionsExt;
+use std::process::{Command, Stdio};
 use std::{fs, thread};
 
 use rustix::process::{Pid, Signal, kill_process};
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
+use skvm_control::placement::report::Standing::{Met, Unmet, Waiting};
 use skvm_host::mask::CpuMask;
 
 use crate::host::{Host, SKVM, Setup};
@@ -27,6 +30,7 @@ fn on_a_host_with_eight_cpus() {
         let vms = ["web", "db"].map(|name| Qemu::start(name, mask("0-7"), None));
         vms_leave_three_io_cores_and_return_after_a_crash(&vms);
         two_vms_are_kept_apart(&vms);
+        apart_is_met_only_while_it_holds(&vms);
         a_denied_move_is_logged_once(&vms);
         vhost_net_workers_get_cores_of_their_own(&vms);
 
@@ -73,7 +77,7 @@ fn vms_leave_three_io_cores_and_return_after_a_crash(vms: &[Qemu; 2]) {
         .unwrap()
         .replace("= 3\n", "= 0\n");
     fs::write(host.config(), config).unwrap();
-    let mut again = std::process::Command::new(SKVM);
+    let mut again = Command::new(SKVM);
     let _again = Actor::spawn(again.args(["serve", "--config"]).arg(host.config()));
     expect_on(vms, mask("0-7"));
 }
@@ -105,6 +109,38 @@ fn two_vms_are_kept_apart(vms @ [web, db]: &[Qemu; 2]) {
     let near = Qemu::start("near", mask("0-3"), Some(&host.socket("web")));
     expect(|| host.vm(near.pid()).and_then(|vm| vm.node), Some(0));
     assert_eq!(host.spare(), [3, 2, 1, 6, 5, 4]);
+}
+
+fn apart_is_met_only_while_it_holds([web, _]: &[Qemu; 2]) {
+    // A shell passes for a QEMU by its script's name, at a fraction of the cost.
+    let folder = tempfile::tempdir().unwrap();
+    let script = folder.path().join("qemu-system-sh");
+    fs::write(&script, "#!/bin/sh\nread line\n").unwrap();
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o755)).unwrap();
+    let mail = || {
+        Actor::spawn(
+            Command::new(&script)
+                .args(["-name", "mail"])
+                .stdin(Stdio::piped()),
+        )
+    };
+    let first = mail();
+    let mut host = serve(0, "");
+    host.constrain(&format!("apart {} mail", web.pid()));
+    drop(first);
+    expect(|| host.standings(), [Waiting]);
+
+    host.restart().unwrap();
+    assert_eq!(host.standings(), [Waiting]);
+    let second = mail();
+    expect(|| host.standings(), [Met]);
+    assert!(!affinities(second.pid())[0].meets(affinities(web.pid())[0]));
+
+    let namesakes = [(); 16].map(|()| mail());
+    expect(|| host.standings(), [Unmet]);
+    assert_eq!(host.logged("more than 16 pairs"), 1);
+    drop(namesakes);
+    host.constrain("apart mail web --lift");
 }
 
 fn a_denied_move_is_logged_once(vms: &[Qemu; 2]) {

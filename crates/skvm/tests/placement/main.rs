@@ -8,11 +8,16 @@ mod observe;
 mod qemu;
 mod role;
 #[allow(dead_code)]
+#[path = "../daemon/root.rs"]
+mod root;
+#[allow(dead_code)]
 #[path = "../daemon/traffic.rs"]
 mod traffic;
 mod vhost_net;
 
 // The tests.
+mod constraints;
 mod eight_cpus;
 mod managed;
+mod mishaps;
 mod this_host;

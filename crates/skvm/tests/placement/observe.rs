@@ -7,7 +7,7 @@ use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use skvm_control::placement::report::{Report, Vm};
+use skvm_control::placement::report::{Report, Standing, Vm};
 use skvm_host::cpu::{self, Cpu};
 use skvm_host::mask::CpuMask;
 
@@ -81,6 +81,15 @@ impl Host {
     #[track_caller]
     pub fn placement(&self) -> Report {
         self.status().unwrap().placement
+    }
+
+    #[track_caller]
+    pub fn standings(&self) -> Vec<Standing> {
+        self.placement()
+            .constraints
+            .iter()
+            .map(|held| held.state)
+            .collect()
     }
 
     #[track_caller]

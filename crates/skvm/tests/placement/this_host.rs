@@ -16,9 +16,9 @@ use crate::observe::{affinities, expect, taskset};
 use crate::qemu::Qemu;
 use crate::role::{Actor, cue};
 
-const OWN: &str = "[placement]\nscope = 'own'\n";
+pub const OWN: &str = "[placement]\nscope = 'own'\n";
 
-fn all() -> CpuMask {
+pub fn all() -> CpuMask {
     let cpus: CpuMask = cpu::allowed().unwrap()[..].into();
     assert!(cpus.len() >= 2, "these tests need two CPUs");
     cpus
@@ -34,14 +34,14 @@ fn serve(tables: &str) -> (Host, CpuMask) {
 }
 
 /// A QEMU on the NIC `a`, once it has been moved to `rest`.
-fn placed(host: &Host, rest: CpuMask) -> Qemu {
+pub fn placed(host: &Host, rest: CpuMask) -> Qemu {
     let qemu = Qemu::start("web", all(), Some(&host.socket("a")));
     expect(|| host.vm(qemu.pid()).map(|vm| vm.vcpus), Some(2));
     expect(|| affinities(qemu.pid()), [rest]);
     qemu
 }
 
-fn kill(pid: u32) {
+pub fn kill(pid: u32) {
     kill_process(Pid::from_raw(pid.cast_signed()).unwrap(), Signal::KILL).unwrap();
 }
 
@@ -232,8 +232,8 @@ fn constraints_are_listed_lifted_and_refused_with_the_cause() {
     assert!(host.vm(qemu.pid()).unwrap().throttled);
     let listed: serde_json::Value = serde_json::from_str(&host.skvm("placement --json").1).unwrap();
     let expected = serde_json::json!([
-        {"kind": "reserve", "cpu": cpu, "unmet": null},
-        {"kind": "throttled", "vm": "web", "unmet": null},
+        {"kind": "reserve", "cpu": cpu, "state": "met", "reason": null},
+        {"kind": "throttled", "vm": "web", "state": "met", "reason": null},
     ]);
     assert_eq!(
         (&listed["schema"], &listed["constraints"]),

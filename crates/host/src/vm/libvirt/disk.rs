@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::Instance;
 use super::xml::Element;
-use crate::vm::device::is_direct;
+use crate::vm::device::{durability, is_direct};
 use crate::vm::{Disk, DiskUse, Storage};
 
 pub(super) fn read(instance: &Instance<'_>, disk: Element<'_>) -> Disk {
@@ -25,6 +25,7 @@ pub(super) fn read(instance: &Instance<'_>, disk: Element<'_>) -> Disk {
         has("encryption").then_some(DiskUse::Encryption),
         has("shareable").then_some(DiskUse::Sharing),
         has("transient").then_some(DiskUse::Transient),
+        driver.get("cache").and_then(durability),
         has("slices").then_some(DiskUse::Slice),
         driver
             .is("error_policy", "stop")

@@ -3,7 +3,7 @@
 use std::ops::RangeInclusive;
 
 use super::Conf;
-use crate::vm::device::is_direct;
+use crate::vm::device::{durability, is_direct};
 use crate::vm::{BridgeKind, Disk, DiskUse, Network, Nic, NicUse, Storage, netdev};
 
 const ETHERNET_MTU: u32 = 1500;
@@ -99,6 +99,7 @@ impl Conf<'_> {
             drive.is_on("snapshot").then_some(DiskUse::Transient),
             ([drive.get("werror"), drive.get("rerror")].contains(&Some("stop")))
                 .then_some(DiskUse::PauseOnError),
+            drive.get("cache").and_then(durability),
             activation.map(DiskUse::Activation),
             self.is_pending(key).then_some(DiskUse::Pending),
         ];

@@ -6,7 +6,7 @@ use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use super::CommandLine;
-use crate::vm::device::is_direct;
+use crate::vm::device::{durability, is_direct};
 use crate::vm::properties::{Properties, is_on};
 use crate::vm::{Disk, DiskUse, Storage};
 
@@ -105,7 +105,18 @@ impl CommandLine<'_> {
             .flag("snapshot")
             .unwrap_or(self.values("snapshot").next().is_some());
         let stops = |it: &Properties| [it.get("werror"), it.get("rerror")].contains(&Some("stop"));
+        // The device's `write-cache` overrides the drive's mode, unless it is `auto`.
+        let durability = match (
+            device.get("write-cache"),
+            all.get("cache").and_then(durability),
+        ) {
+            _ if all.is_on("cache.no-flush") => Some(DiskUse::NoFlush),
+            (Some("on"), Some(DiskUse::WriteThrough)) => None,
+            (Some("off"), None) => Some(DiskUse::WriteThrough),
+            (_, mode) => mode,
+        };
         let uses = [
+            durability,
             all.limits(&["throttl", "bps", "iops"]).map(DiskUse::Limits),
             (format == Some("luks") || has("encrypt.key-secret")).then_some(DiskUse::Encryption),
             device.is_on("share-rw").then_some(DiskUse::Sharing),

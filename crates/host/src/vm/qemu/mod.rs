@@ -3,34 +3,55 @@
 mod disk;
 mod nic;
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::files::Files;
 use super::properties::{Properties, bytes};
-use super::{Memory, Vm};
+use super::{Error, Memory, Vm};
+use crate::task::Inquiry;
 
 const DEFAULT_MEMORY: u64 = 128 << 20;
 
-pub(super) fn running(files: &Files<'_>) -> Vec<Vm> {
-    let folders = files.list(&files.path("proc"), "");
-    let mut vms: Vec<_> = folders.iter().filter_map(|it| process(files, it)).collect();
+/// The VMs, and the processes that could not be looked at.
+pub(super) fn running(files: &Files<'_>) -> (Vec<Vm>, BTreeSet<u32>) {
+    let proc = files.path("proc");
+    let folders = files.list(&proc, "");
+    let pids = (folders.iter()).filter_map(|it| it.file_name()?.to_str()?.parse().ok());
+    let mut inquiry = Inquiry::new(move |pid| Some((pid, arguments(&proc.join(pid.to_string()))?)));
+    let answers = inquiry.ask(pids).into_iter();
+    let stuck = inquiry.unanswered();
+    let mut vms: Vec<_> = answers
+        .filter_map(|(pid, line)| process(files, pid, &line))
+        .collect();
     vms.sort_by_key(|vm| vm.pid);
-    vms
+    for pid in &stuck {
+        let file = files.path(format!("proc/{pid}/cmdline"));
+        files.note(Error::new(
+            &file,
+            "the process is stuck; try again when it has recovered",
+        ));
+    }
+    (vms, stuck)
 }
 
-/// A process may end at any moment, so what cannot be read is no error.
-fn process(files: &Files<'_>, folder: &Path) -> Option<Vm> {
-    let pid: u32 = folder.file_name()?.to_str()?.parse().ok()?;
-    let source = folder.join("cmdline");
-    let line = String::from_utf8_lossy(&fs::read(&source).ok()?).into_owned();
-    let words: Vec<_> = line.split_terminator('\0').collect();
-    let (program, arguments) = words.split_first()?;
+/// What follows the program's name, if that is QEMU's. A process may end at any moment, so what
+/// cannot be read is no error.
+fn arguments(folder: &Path) -> Option<String> {
+    let line = fs::read(folder.join("cmdline")).ok()?;
+    let line = String::from_utf8_lossy(&line);
+    let (program, arguments) = line.split_once('\0').unwrap_or((&line, ""));
     let program = program.rsplit('/').next()?;
-    if !(program.starts_with("qemu-system-") || matches!(program, "qemu-kvm" | "kvm")) {
-        return None;
-    }
+    (program.starts_with("qemu-system-") || matches!(program, "qemu-kvm" | "kvm"))
+        .then(|| arguments.to_owned())
+}
+
+fn process(files: &Files<'_>, pid: u32, arguments: &str) -> Option<Vm> {
+    let folder = &files.path(format!("proc/{pid}"));
+    let source = folder.join("cmdline");
+    let arguments = &arguments.split_terminator('\0').collect::<Vec<_>>();
     let line = CommandLine::new(files, Some(folder), arguments);
     // That is how managers ask QEMU what it can do.
     if line.machine().get("type") == Some("none") {

@@ -21,7 +21,14 @@ pub(super) fn judge(manager: Manager, disk: &Disk) -> Part {
         (_, Storage::Protocol(protocol)) => format!("over {protocol}"),
         (_, Storage::Unresolved(volume)) => volume.clone(),
     };
-    let mut findings: Vec<_> = disk.uses.iter().map(of_use).collect();
+    let is_moot =
+        |it: &DiskUse| disk.read_only && matches!(it, DiskUse::WriteThrough | DiskUse::NoFlush);
+    let mut findings: Vec<_> = disk
+        .uses
+        .iter()
+        .filter(|it| !is_moot(it))
+        .map(of_use)
+        .collect();
     findings.extend(of_storage(&disk.storage));
     findings.extend(of_format(disk.format.as_deref()));
     if disk.bus != "virtio" {
@@ -157,6 +164,16 @@ fn of_use(it: &DiskUse) -> Finding {
             "slice",
             "The guest sees only a part of the image, but skvm would serve all of it.",
             "Point the disk at a loop device over that part.",
+        ),
+        DiskUse::WriteThrough => Loss.of(
+            "write-through",
+            "Each write is durable when it completes now, but would be so only after the guest's next flush.",
+            "Leave this disk in QEMU, or see that the guest flushes: no file system of it may be mounted with `nobarrier`.",
+        ),
+        DiskUse::NoFlush => Note.of(
+            "flushes",
+            "QEMU ignores its flushes, and skvm would not: writes get safer, and slower.",
+            "Put its image on tmpfs, if its data need not last.",
         ),
         DiskUse::PauseOnError => Loss.of(
             "error-policy",

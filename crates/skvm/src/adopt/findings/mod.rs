@@ -11,7 +11,7 @@ pub use self::machine::HostFacts;
 pub use self::nic::{is_netdev_name, mac};
 
 /// The losses that an operator can decide to live with.
-pub const ACCEPTABLE: [&str; 22] = [
+pub const ACCEPTABLE: [&str; 23] = [
     "backups",
     "bandwidth",
     "block-job",
@@ -34,6 +34,7 @@ pub const ACCEPTABLE: [&str; 22] = [
     "saved-state",
     "snapshots",
     "unread",
+    "write-through",
 ];
 
 /// How much a finding matters.

@@ -35,7 +35,7 @@ const SCHEMA: u32 = 1;
 /// says more. No VM and no network device is changed.
 #[derive(clap::Args)]
 pub struct Command {
-    /// Only these VMs, each by its name, UUID, Proxmox id or file
+    /// Only these VMs, each by its name, UUID, Proxmox id, process id or file
     #[arg(value_name = "VM")]
     vms: Vec<String>,
     #[command(flatten)]

@@ -2,6 +2,7 @@
 //! It never maps a guest's memory, nor reads a byte from a front end.
 
 mod backing;
+mod containment;
 mod lookout;
 mod manager;
 mod metrics;

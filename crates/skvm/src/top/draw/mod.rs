@@ -62,6 +62,11 @@ fn head(status: &Status, width: usize, height: usize) -> Lines {
     } else {
         lines.push(vcpus.into());
     }
+    lines.extend(
+        words::alarms(status)
+            .into_iter()
+            .map(|it| Line::from(it).red().bold()),
+    );
     if status.io_cores.is_empty() {
         lines.push(words::NO_CORES.into());
     }

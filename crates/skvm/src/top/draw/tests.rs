@@ -117,3 +117,10 @@ fn the_keys_line_stays_at_any_size_whatever_is_pressed() {
         }
     }
 }
+
+#[test]
+fn a_manager_that_has_stopped_shows_on_a_small_screen() {
+    let mut view = large_host();
+    view.status.manager.failure = Some("it panicked".to_owned());
+    assert!(screen(&mut view, 80, 24).contains("The manager has stopped: it panicked"));
+}

@@ -1,5 +1,6 @@
 //! What the manager has seen and done, kept for `status`.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use skvm_control::config::Cores;
@@ -16,7 +17,6 @@ struct DeviceSums {
     busy: Duration,
     delay: Duration,
     batches: u64,
-    throttled_samples: u64,
 }
 
 /// All samples up to some moment, added up.
@@ -75,7 +75,6 @@ impl Ledger {
             device.busy = device.busy.saturating_add(queue.busy);
             device.delay = device.delay.saturating_add(queue.delay);
             device.batches = device.batches.saturating_add(queue.batches);
-            device.throttled_samples += u64::from(queue.throttled);
         }
         if sums.elapsed - self.noted[1].elapsed >= INTERVAL {
             self.noted.swap(0, 1);
@@ -113,6 +112,12 @@ impl Ledger {
         });
     }
 
+    /// Notes that no more samples will come, so that the last means do not pass for the present.
+    pub(super) fn fail(&mut self, why: String) {
+        self.report.failure = Some(why);
+        self.noted = [self.sums.clone(), self.sums.clone()];
+    }
+
     /// Fills in what the worker's status leaves to the manager.
     pub(in crate::serve::supervisor) fn complete(&self, status: &mut Status) {
         let (now, then) = (&self.sums, &self.noted[0]);
@@ -126,15 +131,20 @@ impl Ledger {
             },
             ..self.report.clone()
         };
-        let devices = status.devices.iter_mut().map(|it| &mut it.service);
-        let services = devices.chain(status.uplinks.iter_mut().map(|it| &mut it.service));
-        for ((service, now), then) in services.zip(&now.devices).zip(&then.devices) {
+        let vms = status.placement.vms.iter().filter(|vm| vm.throttled);
+        let throttled: BTreeSet<_> = vms.flat_map(|vm| &vm.devices).collect();
+        let devices = status.devices.iter_mut();
+        let devices = devices.map(|it| (&mut it.service, &it.rates, throttled.contains(&it.name)));
+        let uplinks = status.uplinks.iter_mut();
+        let all = devices.chain(uplinks.map(|it| (&mut it.service, &it.rates, false)));
+        for (((service, rates, throttled), now), then) in all.zip(&now.devices).zip(&then.devices) {
             let (batches, delay) = (now.batches - then.batches, now.delay - then.delay);
             *service = Service {
                 busy: share(now.busy, then.busy),
                 delay_us: (batches > 0)
                     .then(|| rounded(delay.as_secs_f64() * 1e6 / batches as f64)),
-                throttled: now.throttled_samples > then.throttled_samples,
+                limited: rates.get("holds").is_some_and(|&rate| rate > 0.0),
+                throttled,
                 batches: now.batches,
                 delay_ns: nanos(now.delay),
             };

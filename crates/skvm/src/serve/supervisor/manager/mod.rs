@@ -27,6 +27,7 @@ pub(super) use self::ledger::Ledger;
 use self::recorder::Recorder;
 use self::sampler::Sampler;
 use super::Supervisor;
+use super::containment::{contain, tripwire};
 
 /// How long a CPU is left alone after an I/O core could not start on it.
 const SHUN: Duration = Duration::from_secs(60);
@@ -50,6 +51,8 @@ pub(super) struct Manager {
     helper_cpus: Vec<Cpu>,
     /// The CPUs on which an I/O core could not start, each with when that last was.
     shunned: BTreeMap<Cpu, Instant>,
+    /// Whether the policy is still asked.
+    is_steering: bool,
 }
 
 /// The manager's thread. Dropping this ends it, and completes the recording.
@@ -81,6 +84,7 @@ impl Manager {
             cores: Vec::new(),
             helper_cpus: Vec::new(),
             shunned: BTreeMap::new(),
+            is_steering: true,
         };
         match manager.apply(&Change {
             add,
@@ -110,6 +114,40 @@ impl Manager {
     }
 
     fn run(mut self, stop: &AtomicBool) {
+        if let Err(why) = contain(|| self.steer(stop)) {
+            tracing::error!("the manager has stopped, and keeps the fewest I/O cores: {why}");
+            lock(&self.supervisor.ledger).fail(why);
+            // Without this thread, no I/O core would make way for a pin or a constraint.
+            if let Err(why) = contain(|| self.stand_by(stop)) {
+                self.supervisor.placement.abandon(why);
+            }
+        }
+        if let Some(recorder) = self.recorder {
+            recorder.finish();
+        }
+    }
+
+    /// Gives back all the I/O cores that the config allows, and then only follows placement.
+    fn stand_by(&mut self, stop: &AtomicBool) {
+        self.is_steering = false;
+        if let Some(recorder) = &mut self.recorder {
+            recorder.close();
+        }
+        let remove: Vec<_> = self.cores.iter().copied().skip(self.settings.min).collect();
+        if !remove.is_empty() {
+            let change = Change {
+                remove,
+                ..Change::default()
+            };
+            self.carry_out(Kind::RemoveCore, &change, "the manager has stopped");
+        }
+        while !stop.load(Relaxed) {
+            self.follow_placement();
+            thread::sleep(SLOW_TICK);
+        }
+    }
+
+    fn steer(&mut self, stop: &AtomicBool) {
         let (mut sample, mut memory) = (Sample::default(), Memory::default());
         let mut quiet = Duration::ZERO;
         let cpu_time = || {
@@ -138,6 +176,7 @@ impl Manager {
                 Duration::ZERO
             };
 
+            tripwire("manager");
             let decision = decide(&self.settings, &mut memory, &sample);
             if let Some(recorder) = &mut self.recorder {
                 recorder.record(&sample, decision.as_ref());
@@ -149,9 +188,6 @@ impl Manager {
                     &decision.reason.to_string(),
                 );
             }
-        }
-        if let Some(recorder) = self.recorder {
-            recorder.finish();
         }
     }
 
@@ -170,7 +206,8 @@ impl Manager {
             );
             // The policy takes only spare CPUs, but `min` holds even if the vCPUs must share.
             let placement = &self.supervisor.placement;
-            if self.cores.len() < self.settings.min && placement.view().spare.is_empty() {
+            let is_left_to_us = !self.is_steering || placement.view().spare.is_empty();
+            if self.cores.len() < self.settings.min && is_left_to_us {
                 let mut add = placement.choose_io_cores(self.settings.min);
                 add.retain(|cpu| !self.cores.contains(cpu));
                 if !add.is_empty() {
@@ -235,9 +272,19 @@ impl Manager {
             rest.helper_cpus = Some(view.helper_cpus.clone());
             // If the kernel refuses, they only take a little of the I/O cores' time.
             let _ = own_threads::confine(&view.helper_cpus, &[]);
+            if let Some(recorder) = &self.recorder {
+                recorder.confine(&view.helper_cpus);
+            }
         }
         // Without a worker the daemon ends, and says why.
         link.order(&Order::Rearrange(rest), &[]);
+        placement.set_occupied(
+            self.cores
+                .iter()
+                .chain(&self.helper_cpus)
+                .copied()
+                .collect(),
+        );
         outcome
     }
 }

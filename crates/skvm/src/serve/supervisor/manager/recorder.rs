@@ -1,14 +1,16 @@
-//! Writes samples to a file, on a thread of its own, so that a slow disk never delays a decision.
+//! Passes samples to the scribe, on a thread of its own, so that a slow disk never delays a decision.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
-use std::thread::{self, JoinHandle};
+use std::process::{ChildStdin, Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
 use std::time::Duration;
+use std::{env, io, thread};
 
 use skvm_control::sample::Sample;
+use skvm_host::cpu::Cpu;
+use skvm_host::task::Process;
 use skvm_iocm::recording::Writer;
 use skvm_iocm::{Decision, Settings};
 
@@ -16,8 +18,8 @@ use crate::failure::Failure;
 
 /// How many samples may wait for the disk: ten seconds' worth.
 const BACKLOG: usize = 1000;
-/// A recording ends at about this size, so that a forgotten one does not fill the disk.
-const MAX_LEN: u64 = 1 << 30;
+/// How long the daemon's exit waits for the disk.
+const PATIENCE: Duration = Duration::from_secs(2);
 /// How often the file is brought up to date.
 const FLUSH: Duration = Duration::from_secs(1);
 
@@ -45,24 +47,40 @@ pub(in crate::serve) fn create(path: &Path) -> Result<File, Failure> {
 pub(super) struct Recorder {
     /// `None` once the recording has ended. One with a gap could not be replayed.
     records: Option<SyncSender<Record>>,
-    thread: JoinHandle<()>,
+    scribe: Process,
+    /// Hangs up when the scribe has ended.
+    done: Receiver<()>,
 }
 
 impl Recorder {
     pub(super) fn start(file: File, settings: &Settings, names: &[String]) -> io::Result<Self> {
-        let writer = Writer::new(BufWriter::new(file.try_clone()?), settings, names)?;
+        let mut command = Command::new(env::current_exe()?);
+        command.arg("scribe").current_dir("/");
+        let mut child = command.stdin(Stdio::piped()).stdout(file).spawn()?;
+        let scribe = Process::open(child.id())?;
+        let pipe = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
         let (records, backlog) = mpsc::sync_channel(BACKLOG);
-        let thread = thread::Builder::new()
-            .name("recorder".into())
-            .spawn(move || {
-                if let Err(error) = write(writer, &file, &backlog) {
-                    tracing::warn!("the recording ends here: {error}");
-                }
-            })?;
+        let (working, done) = mpsc::channel();
+        let (settings, names) = (*settings, names.to_vec());
+        let thread = thread::Builder::new().name("recorder".into());
+        thread.spawn(move || {
+            // Only a scribe that has ended makes this fail, and unless it was killed it has said why.
+            let _ = Writer::new(pipe, &settings, &names).and_then(|writer| write(writer, backlog));
+            if let Some(status) = child.wait().ok().filter(|status| !status.success()) {
+                tracing::warn!("the recording ends here: its process has ended ({status})");
+            }
+            drop(working);
+        })?;
         Ok(Self {
             records: Some(records),
-            thread,
+            scribe,
+            done,
         })
+    }
+
+    /// Keeps the scribe on `cpus`.
+    pub(super) fn confine(&self, cpus: &[Cpu]) {
+        let _ = self.scribe.set_affinity(self.scribe.pid(), cpus.into());
     }
 
     pub(super) fn record(&mut self, sample: &Sample, decision: Option<&Decision>) {
@@ -76,18 +94,21 @@ impl Recorder {
         }
     }
 
-    /// Returns when all is written.
-    pub(super) fn finish(self) {
-        drop(self.records);
-        let _ = self.thread.join();
+    /// Takes no more samples.
+    pub(super) fn close(&mut self) {
+        self.records = None;
+    }
+
+    /// Returns when all is written, or the disk has taken too long.
+    pub(super) fn finish(mut self) {
+        self.close();
+        if self.done.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
+            tracing::warn!("the recording's disk does not answer; its last samples may be missing");
+        }
     }
 }
 
-fn write(
-    mut writer: Writer<BufWriter<File>>,
-    mut file: &File,
-    backlog: &Receiver<Record>,
-) -> io::Result<()> {
+fn write(mut writer: Writer<ChildStdin>, backlog: Receiver<Record>) -> io::Result<()> {
     let mut unflushed = Duration::ZERO;
     for (sample, decision) in backlog {
         writer.record(&sample, decision.as_ref())?;
@@ -95,9 +116,6 @@ fn write(
         if unflushed >= FLUSH {
             unflushed = Duration::ZERO;
             writer.flush()?;
-            if file.stream_position()? >= MAX_LEN {
-                return Err(io::Error::other("it has reached the limit of 1 GiB"));
-            }
         }
     }
     writer.flush()

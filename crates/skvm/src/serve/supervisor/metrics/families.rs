@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use skvm_control::placement::report::{Report, Standing};
 use skvm_control::status::{Manager, State, Status};
 
 use super::exposition::{Exposition, Labels, Metric};
@@ -41,24 +42,7 @@ pub(super) fn of(status: &Status) -> String {
         out.add(sleeps, &[("cpu", &cpu)], core.sleeps);
     }
     manager(&mut out, &status.manager);
-    out.add(
-        ("vms", "The VMs that the daemon has found."),
-        &[],
-        status.placement.vms.len(),
-    );
-    let unmet = status
-        .placement
-        .constraints
-        .iter()
-        .filter(|it| it.unmet.is_some());
-    out.add(
-        (
-            "unmet_constraints",
-            "Constraints on placement that do not hold.",
-        ),
-        &[],
-        unmet.count(),
-    );
+    placement(&mut out, &status.placement);
     for row in Row::all(status) {
         device(&mut out, &row);
     }
@@ -69,7 +53,33 @@ fn seconds(nanoseconds: u64) -> f64 {
     Duration::from_nanos(nanoseconds).as_secs_f64()
 }
 
+fn placement(out: &mut Exposition, report: &Report) {
+    let up = ("placement_up", "0 if a bug has stopped placement.");
+    out.add(up, &[], u8::from(report.failure.is_none()));
+    let vms = ("vms", "The VMs that the daemon has found.");
+    out.add(vms, &[], report.vms.len());
+    let count = |state| {
+        report
+            .constraints
+            .iter()
+            .filter(|it| it.state == state)
+            .count()
+    };
+    let unmet = (
+        "unmet_constraints",
+        "Constraints on placement that are broken.",
+    );
+    out.add(unmet, &[], count(Standing::Unmet));
+    let waiting = (
+        "waiting_constraints",
+        "Constraints on placement that are not known to hold yet.",
+    );
+    out.add(waiting, &[], count(Standing::Waiting));
+}
+
 fn manager(out: &mut Exposition, manager: &Manager) {
+    let up = ("manager_up", "0 if a bug has stopped the manager.");
+    out.add(up, &[], u8::from(manager.failure.is_none()));
     out.add(
         ("manager_info", "The manager's aim."),
         &[("aim", &manager.aim)],
@@ -162,9 +172,14 @@ fn device(out: &mut Exposition, row: &Row<'_>) {
         &[],
         &seconds(row.counters.get("busy_ns").copied().unwrap_or(0)),
     );
+    let limited = (
+        "device_limited",
+        "1 if a limit of its own held a device back in the last second.",
+    );
+    add(limited, &[], &u8::from(service.limited));
     let throttled = (
         "device_throttled",
-        "1 if a limit held a device back in the last second.",
+        "1 if the constraint throttled is on a device's VM.",
     );
     add(throttled, &[], &u8::from(service.throttled));
     let delay = "How long a device's batches waited for their turn.";

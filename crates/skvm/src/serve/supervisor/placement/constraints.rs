@@ -1,154 +1,197 @@
-//! Takes constraints on, checks that they hold, and lifts them.
+//! Takes constraints on, and lifts them.
 
-use skvm_control::placement::report::Held;
-use skvm_control::placement::{Conflict, Constraint, MAX_CONSTRAINTS, Pair, shared_cpus};
-use skvm_host::cpu::Cpu;
+use std::collections::BTreeSet;
+
+use skvm_control::message::Reply;
+use skvm_control::placement::{Constraint, MAX_CONSTRAINTS};
 use skvm_host::mask::CpuMask;
 
+use super::rules::{Binding, Rule, Shortfall};
 use super::state::State;
-use super::vm::Vm;
-
-/// The most pairs of VMs that one constraint applies to, when several come to have its names.
-const MAX_NAMESAKE_PAIRS: usize = 16;
 
 impl State {
-    /// An error says why it is refused, and then nothing has changed.
-    pub fn constrain(&mut self, constraint: Constraint) -> Result<(), String> {
-        let refuse = |why: &str| format!("cannot meet `{constraint}`: {why}");
+    /// Unless the reply is `Done`, nothing has changed.
+    pub fn constrain(&mut self, constraint: Constraint) -> Reply {
+        let cannot = |why: &str| format!("cannot meet `{constraint}`: {why}");
         // A pin may be newer than the last survey.
         self.settle();
-        if let Some(held) = self
-            .constraints
-            .iter()
-            .find(|it| it.constraint == constraint)
-        {
-            return held.unmet.as_deref().map(refuse).map_or(Ok(()), Err);
+        if let Some(rule) = self.rules.iter().find(|it| it.constraint == constraint) {
+            return match &rule.shortfall {
+                None => Reply::Done,
+                Some(Shortfall::Waiting(why) | Shortfall::Unmet(why)) => Reply::Refused(format!(
+                    "`{constraint}` is set already, but is not met: {why}"
+                )),
+            };
         }
-        self.admit(&constraint).map_err(|why| refuse(&why))?;
-        // Tried on paper first, so that a refusal moves no thread and costs no I/O core.
-        let held = Held {
-            constraint: constraint.clone(),
-            unmet: None,
-        };
-        self.constraints.push(held);
+        match self.admit(&constraint) {
+            Ok(rule) => self.rules.push(rule),
+            Err(why) => return Reply::Refused(cannot(&why)),
+        }
+        // Tried on paper first, so that a refusal moves no thread.
         if let Some(why) = self.rehearse() {
-            self.constraints.pop();
+            self.rules.pop();
             self.impose_constraints();
-            return Err(refuse(&why));
+            return Reply::Refused(cannot(&why));
         }
-        self.settle();
-        // Only the read-back shows whether the kernel went along.
-        if let Some(held) = self.constraints.pop_if(|held| held.unmet.is_some()) {
-            self.settle();
-            return Err(refuse(&held.unmet.unwrap_or_default()));
+        // Only the read-back shows whether the kernel went along. Nothing is logged until then.
+        let before = self.enforce();
+        let reply = match self.rules.last().and_then(|rule| rule.shortfall.as_ref()) {
+            Some(Shortfall::Waiting(why) | Shortfall::Unmet(why)) => Reply::Refused(cannot(why)),
+            None => (self.rule_file.save(&self.rules))
+                .map_or_else(|why| Reply::Failed(cannot(&why)), |()| Reply::Done),
+        };
+        if reply == Reply::Done {
+            self.notices
+                .info(format_args!("new constraint: {constraint}"));
+        } else {
+            self.rules.pop();
+            self.situation.vhost_cores = before.vhost_cores;
+            self.enforce();
         }
-        self.notices
-            .info(format_args!("new constraint: {constraint}"));
-        Ok(())
+        self.tell_changes(&before);
+        reply
     }
 
-    pub fn lift(&mut self, constraint: &Constraint) -> Result<(), String> {
-        let held = self
-            .constraints
+    /// Lifts it, whether it was set by its VMs' names or by their process ids.
+    pub fn lift(&mut self, constraint: &Constraint) -> Reply {
+        let rules = self.rules.iter().cloned();
+        let (mut lifted, mut kept): (Vec<_>, Vec<_>) =
+            rules.partition(|it| self.means(constraint, it));
+        let is_ambiguous = constraint.vms().iter().any(|word| {
+            let bound = lifted.iter().flat_map(|rule| &rule.processes);
+            let bound = bound.filter(|it| it.name == *word).map(|it| it.pid);
+            bound.collect::<BTreeSet<_>>().len() > 1
+        });
+        if is_ambiguous {
+            let rules = self.rules.iter().cloned();
+            (lifted, kept) = rules.partition(|it| it.constraint == *constraint);
+        }
+        if lifted.is_empty() {
+            return Reply::Refused(match is_ambiguous {
+                true => format!("`{constraint}` fits several VMs of one name; give a process id"),
+                false => {
+                    format!("there is no constraint `{constraint}`; `skvm placement` lists them")
+                }
+            });
+        }
+        if let Err(why) = self.rule_file.save(&kept) {
+            return Reply::Failed(format!("cannot lift `{constraint}`: {why}"));
+        }
+        self.rules = kept;
+        for Rule { constraint, .. } in lifted {
+            self.notices
+                .info(format_args!("constraint lifted: {constraint}"));
+        }
+        self.settle();
+        Reply::Done
+    }
+
+    /// Whether `words` are `rule`, with any of its VMs given in the other way.
+    fn means(&self, words: &Constraint, rule: &Rule) -> bool {
+        let is_same = |word: &String, theirs: &String| {
+            word == theirs
+                || match rule.binding(theirs) {
+                    Some(process) => process.name == *word,
+                    // One of several namesakes does not speak for the others.
+                    None => {
+                        matches!(self.named(theirs)[..], [at] if self.vms[at].pid().to_string() == *word)
+                    }
+                }
+        };
+        match (words, &rule.constraint) {
+            (
+                Constraint::Apart { vms: [a, b], level },
+                Constraint::Apart {
+                    vms: [c, d],
+                    level: theirs,
+                },
+            ) => {
+                level == theirs
+                    && (is_same(a, c) && is_same(b, d) || is_same(a, d) && is_same(b, c))
+            }
+            (Constraint::Throttled { vm }, Constraint::Throttled { vm: theirs }) => {
+                is_same(vm, theirs)
+            }
+            (words, theirs) => words == theirs,
+        }
+    }
+
+    /// A name may come back as the same VM, but a process does not.
+    pub fn forget_ended_processes(&mut self) {
+        let is_gone = |process: &Binding| self.position(process).is_none() && process.has_ended();
+        let is_over: Vec<_> = self
+            .rules
             .iter()
-            .position(|it| it.constraint == *constraint);
-        let unknown =
-            || format!("there is no constraint `{constraint}`; `skvm placement` lists them");
-        self.constraints.remove(held.ok_or_else(unknown)?);
-        self.notices
-            .info(format_args!("constraint lifted: {constraint}"));
-        self.settle();
-        Ok(())
-    }
-
-    /// A name may come back as the same VM, but a process id does not.
-    pub fn forget_constraints_on(&mut self, pid: u32) {
-        let pid = pid.to_string();
-        (self.constraints).retain(|held| !held.constraint.vms().contains(&pid));
+            .map(|it| it.processes.iter().any(is_gone))
+            .collect();
+        if !is_over.contains(&true) {
+            return;
+        }
+        let mut is_over = is_over.into_iter();
+        for Rule { constraint, .. } in self.rules.extract_if(.., |_| is_over.next() == Some(true)) {
+            self.notices.info(format_args!(
+                "the constraint `{constraint}` has ended with its process"
+            ));
+        }
+        // If this fails, the next daemon drops the same ones.
+        let _ = self.rule_file.save(&self.rules);
     }
 
     /// For each VM, whether it is throttled.
     pub fn throttled(&self) -> Vec<bool> {
         let mut throttled = vec![false; self.vms.len()];
-        for held in &self.constraints {
-            if let Constraint::Throttled { vm } = &held.constraint {
-                self.called(vm).for_each(|at| throttled[at] = true);
+        for rule in &self.rules {
+            if let Constraint::Throttled { vm } = &rule.constraint {
+                for at in self.subjects(rule, vm) {
+                    throttled[at] = true;
+                }
             }
         }
         throttled
     }
 
-    /// Puts the constraints into the situation. Returns the position of each pair's constraint.
-    pub fn impose_constraints(&mut self) -> Vec<usize> {
-        let (mut reserved, mut pairs) = (CpuMask::NONE, Vec::new());
-        for (source, held) in self.constraints.iter().enumerate() {
-            match &held.constraint {
-                Constraint::Reserve { cpu } => reserved = reserved | CpuMask::of(*cpu),
-                Constraint::Apart { vms: [a, b], level } => {
-                    // A VM that takes another's name must not free that one from its constraint.
-                    let guests = self
-                        .called(a)
-                        .flat_map(|a| self.called(b).map(move |b| [a, b]));
-                    let guests = guests.filter(|[a, b]| a != b).take(MAX_NAMESAKE_PAIRS);
-                    let level = *level;
-                    pairs.extend(guests.map(|guests| (Pair { guests, level }, source)));
-                }
-                Constraint::Throttled { .. } => {}
-            }
-        }
-        let (pairs, sources) = pairs.into_iter().unzip();
-        (self.situation.reserved, self.situation.apart) = (reserved, pairs);
-        sources
-    }
-
-    /// Holds each constraint against the affinities that were read back.
-    pub fn check_constraints(&mut self, sources: &[usize]) {
-        let mut verdicts: Vec<_> = (self.constraints.iter())
-            .map(|held| match held.constraint {
-                Constraint::Reserve { cpu } => self.occupant(cpu),
-                _ => None,
-            })
-            .collect();
-        let pairs = self.situation.apart.iter().zip(&self.plan.conflicts);
-        for ((pair, conflict), &source) in pairs.zip(sources) {
-            let why = conflict.map(|conflict| self.explain(pair, conflict));
-            verdicts[source] = verdicts[source]
-                .take()
-                .or(why)
-                .or_else(|| self.overlap(pair));
-        }
-        for (held, unmet) in self.constraints.iter_mut().zip(verdicts) {
-            if let (None, Some(why)) = (&held.unmet, &unmet) {
-                let constraint = &held.constraint;
-                self.notices.warn(format_args!(
-                    "the constraint `{constraint}` is not met: {why}"
-                ));
-            }
-            held.unmet = unmet;
+    /// The positions of the VMs that `word` stands for in `rule`.
+    pub fn subjects(&self, rule: &Rule, word: &str) -> Vec<usize> {
+        match rule.binding(word) {
+            Some(process) => Vec::from_iter(self.position(process)),
+            None => self.named(word),
         }
     }
 
-    /// The positions of the VMs that have this process id, or else this name.
-    fn called(&self, name: &str) -> impl Iterator<Item = usize> {
-        let pid = name.parse().ok();
-        let by_pid = pid.and_then(|pid| self.vms.binary_search_by_key(&pid, Vm::pid).ok());
-        let is_named = move |&at: &usize| by_pid.is_none() && self.vms[at].name == name;
-        by_pid
-            .into_iter()
-            .chain((0..self.vms.len()).filter(is_named))
+    fn position(&self, process: &Binding) -> Option<usize> {
+        let vms = &self.vms;
+        vms.binary_search_by_key(&process.identity(), |vm| vm.main.process.identity())
+            .ok()
     }
 
-    fn admit(&self, constraint: &Constraint) -> Result<(), String> {
-        if self.constraints.len() == MAX_CONSTRAINTS {
+    fn named(&self, name: &str) -> Vec<usize> {
+        (0..self.vms.len())
+            .filter(|&at| self.vms[at].name == name)
+            .collect()
+    }
+
+    /// Settles for good which of its words are process ids.
+    fn admit(&self, constraint: &Constraint) -> Result<Rule, String> {
+        if self.rules.len() == MAX_CONSTRAINTS {
             return Err(format!(
                 "there are {MAX_CONSTRAINTS} constraints already; lift some"
             ));
         }
+        let processes = constraint.vms().iter().filter_map(|word| {
+            let vm = self.vms.iter().find(|vm| vm.pid().to_string() == *word)?;
+            let ((pid, started), name) = (vm.main.process.identity(), vm.name.clone());
+            Some(Binding { pid, started, name })
+        });
+        let rule = Rule {
+            constraint: constraint.clone(),
+            processes: processes.collect(),
+            shortfall: None,
+            is_told: false,
+        };
         let mut named = Vec::new();
-        for name in constraint.vms() {
-            let vms: Vec<_> = self.called(name).collect();
-            let name = name.escape_debug();
-            match vms[..] {
+        for word in constraint.vms() {
+            let name = word.escape_debug();
+            match self.subjects(&rule, word)[..] {
                 [] => {
                     return Err(format!(
                         "there is no VM `{name}`; `skvm placement` lists them"
@@ -163,31 +206,22 @@ impl State {
                 }
             }
         }
+        let online = self.situation.online();
         match *constraint {
-            Constraint::Reserve { cpu } => self.admit_reserve(cpu),
-            Constraint::Apart { .. } => named.iter().try_for_each(|&at| {
-                let vm = &self.vms[at];
-                let obstacle = vm.obstacle.as_ref();
-                obstacle.map_or(Ok(()), |why| Err(format!("{vm} cannot be moved: {why}")))
-            }),
-            Constraint::Throttled { .. } => Ok(()),
-        }
-    }
-
-    fn admit_reserve(&self, cpu: Cpu) -> Result<(), String> {
-        let (situation, online) = (&self.situation, self.situation.online());
-        let left = online - situation.reserved - CpuMask::of(cpu);
-        let min = situation.min_io_cores;
-        if !online.contains(cpu) {
-            Err(format!("CPU {cpu} is not online; choose one of {online}"))
-        } else if left.is_empty() {
-            Err("it is the last CPU that is not reserved".into())
-        } else if (left & situation.pool & situation.usable).len() < min {
-            Err(format!(
-                "the pool would be too small for `cores.min` = {min}; widen `pool`"
-            ))
-        } else {
-            Ok(())
+            Constraint::Reserve { cpu } if !online.contains(cpu) => {
+                Err(format!("CPU {cpu} is not online; choose one of {online}"))
+            }
+            Constraint::Reserve { cpu } => self
+                .need_for(cpu, self.situation.reserved)
+                .map_or(Ok(rule), Err),
+            Constraint::Apart { .. } => {
+                let mut vms = named.iter().map(|&at| &self.vms[at]);
+                let why = vms.find_map(|vm| {
+                    Some(format!("{vm} cannot be moved: {}", vm.obstacle.as_ref()?))
+                });
+                why.map_or(Ok(rule), Err)
+            }
+            Constraint::Throttled { .. } => Ok(rule),
         }
     }
 
@@ -195,50 +229,19 @@ impl State {
     fn rehearse(&mut self) -> Option<String> {
         let sources = self.impose_constraints();
         let plan = self.situation.plan();
-        if let Constraint::Reserve { cpu } = self.constraints.last()?.constraint {
+        if let Constraint::Reserve { cpu } = self.rules.last()?.constraint {
             let stays = |cpus: &Vec<CpuMask>| cpus.iter().any(|cpus| cpus.contains(cpu));
             if let Some(at) = plan.cpus.iter().position(stays) {
+                let vm = &self.vms[at];
                 return Some(format!(
-                    "{} has a thread that is pinned to it, or has no other CPU",
-                    self.vms[at]
+                    "{vm} has a thread that is pinned to it, or has no other CPU"
                 ));
             }
         }
         let mut pairs = self.situation.apart.iter().zip(plan.conflicts).zip(sources);
         pairs.find_map(|((pair, conflict), source)| {
-            let was_met = self.constraints[source].unmet.is_none();
+            let was_met = !self.rules[source].is_unmet();
             Some(self.explain(pair, conflict.filter(|_| was_met)?))
-        })
-    }
-
-    fn explain(&self, pair: &Pair, conflict: Conflict) -> String {
-        let ([a, b], level) = (pair.guests.map(|at| &self.vms[at]), pair.level);
-        match conflict {
-            Conflict::Pinned(cpu) => {
-                format!("{a} and {b} are both pinned to the {level} of CPU {cpu}; change a pin")
-            }
-            Conflict::NoRoom(at) => {
-                let (starved, other) = if at == pair.guests[0] { (a, b) } else { (b, a) };
-                format!("{starved} would have no {level} apart from {other}")
-            }
-        }
-    }
-
-    fn overlap(&self, pair: &Pair) -> Option<String> {
-        let ([a, b], level) = (pair.guests.map(|at| &self.vms[at]), pair.level);
-        let shared = shared_cpus(&self.situation.topology, level, [a.cpus(), b.cpus()]);
-        let cpu = shared.iter().next()?;
-        Some(format!(
-            "{a} and {b} can both run on the {level} of CPU {cpu}"
-        ))
-    }
-
-    fn occupant(&self, cpu: Cpu) -> Option<String> {
-        let mut vms = self.vms.iter();
-        let vm = vms.find(|vm| vm.threads().any(|thread| thread.actual.contains(cpu)))?;
-        Some(match &vm.obstacle {
-            Some(why) => format!("{vm} can run on CPU {cpu}, and cannot be moved: {why}"),
-            None => format!("{vm} can run on CPU {cpu}"),
         })
     }
 }

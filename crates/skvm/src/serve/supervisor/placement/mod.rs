@@ -8,16 +8,19 @@ mod cpus;
 mod journal;
 mod notices;
 mod report;
+mod rules;
 mod scout;
 mod state;
+mod store;
 mod thread;
 mod tracked;
+mod verdict;
 mod vm;
 
 use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, Condvar, Mutex};
+use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
@@ -25,8 +28,9 @@ use skvm_control::config::Config;
 use skvm_control::message::Reply;
 use skvm_control::placement::Constraint;
 use skvm_control::placement::report::Report;
-use skvm_control::sample::Spare;
+use skvm_control::sample::{Spare, TICK};
 use skvm_host::cpu::{self, Cpu};
+use skvm_host::mask::CpuMask;
 use skvm_host::task::Process;
 use skvm_host::topology::Topology;
 use skvm_iocore::lock;
@@ -34,6 +38,7 @@ use skvm_iocore::lock;
 use self::cpus::Cpus;
 use self::scout::Scout;
 use self::state::State;
+use super::containment::contain;
 
 /// The time between two looks at the CPUs, and at least between two surveys of the VMs.
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -43,6 +48,8 @@ const REST_FACTOR: u32 = 1000;
 const LONGEST_REST: Duration = Duration::from_secs(10);
 /// The same for a survey that a new front end asks for.
 const HURRIED_REST_FACTOR: u32 = 20;
+/// How long the start waits for the first survey, and a `reserve` for our threads to leave its CPU.
+const PATIENCE: Duration = Duration::from_secs(10);
 
 /// What the manager needs to know of placement, at one moment.
 #[derive(Clone, Debug, PartialEq)]
@@ -114,12 +121,15 @@ impl Placement {
             arrivals: Mutex::default(),
             arrived: Condvar::new(),
         }));
-        let mut scout = Scout::new(config);
-        let survey = scout.survey(BTreeMap::new(), &cpus);
-        placement.change(|state| state.absorb(survey));
-        let this = placement.clone();
+        let (this, config) = (placement.clone(), config.clone());
+        let (looking, first_look) = mpsc::channel::<()>();
         let thread = std::thread::Builder::new().name("placement".into());
-        thread.spawn(move || this.keep_house(scout, cpus))?;
+        thread.spawn(move || {
+            if let Err(why) = contain(|| this.keep_house(&config, cpus, looking)) {
+                this.abandon(why);
+            }
+        })?;
+        let _ = first_look.recv_timeout(PATIENCE);
         Ok(placement)
     }
 
@@ -153,16 +163,37 @@ impl Placement {
         self.change(|state| state.set_io_cores(cpus.into()));
     }
 
+    /// Notes where the daemon's threads now are, polling or not.
+    pub fn set_occupied(&self, cpus: CpuMask) {
+        lock(&self.0.state).occupied = cpus;
+    }
+
     /// Meets a constraint from now on, or refuses it.
     pub fn constrain(&self, constraint: Constraint) -> Reply {
-        let outcome = self.change(|state| state.constrain(constraint.normalised()));
-        outcome.map_or_else(Reply::Refused, |()| Reply::Done)
+        let reply = self.obey(|state| state.constrain(constraint.clone().normalised()));
+        if let (Reply::Done, Constraint::Reserve { cpu }) = (&reply, &constraint) {
+            let deadline = Instant::now() + PATIENCE;
+            while lock(&self.0.state).occupies(*cpu) {
+                if Instant::now() > deadline {
+                    return Reply::Failed(format!(
+                        "`{constraint}` is set, but skvm's own threads have yet to leave that CPU; \
+                         `skvm placement` shows when they have"
+                    ));
+                }
+                std::thread::sleep(TICK);
+            }
+        }
+        reply
     }
 
     /// Lifts a constraint.
     pub fn lift(&self, constraint: Constraint) -> Reply {
-        let outcome = self.change(|state| state.lift(&constraint.normalised()));
-        outcome.map_or_else(Reply::Refused, |()| Reply::Done)
+        self.obey(|state| state.lift(&constraint.normalised()))
+    }
+
+    /// Restores every affinity and stops, because of a bug. Only the first cause is logged.
+    pub fn abandon(&self, why: String) {
+        self.fail(&mut lock(&self.0.state), why);
     }
 
     /// Its part of the status.
@@ -170,29 +201,62 @@ impl Placement {
         lock(&self.0.state).report()
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    fn obey(&self, order: impl FnOnce(&mut State) -> Reply) -> Reply {
+        let reply = self.change(|state| (!state.is_retired()).then(|| order(state)));
+        let stopped = || Reply::Failed("placement has stopped; `skvm status` says why".into());
+        reply.flatten().unwrap_or_else(stopped)
+    }
+
+    /// `None` if that panics, on whichever thread.
+    fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> Option<T> {
         let mut state = lock(&self.0.state);
-        let outcome = change(&mut state);
+        let outcome = contain(|| {
+            let outcome = change(&mut state);
+            self.publish(&state);
+            outcome
+        });
+        outcome.map_err(|why| self.fail(&mut state, why)).ok()
+    }
+
+    fn fail(&self, state: &mut State, why: String) {
+        if state.failure.is_none() {
+            tracing::error!("placement has stopped, and VMs get their CPUs back: {why}");
+            state.failure = Some(why);
+            // If this panics too, the journal stays for the next daemon.
+            let _ = contain(|| state.retire());
+            let _ = contain(|| self.publish(state));
+        }
+    }
+
+    fn publish(&self, state: &State) {
         let old = self.view();
         let mut view = state.view(old.generation);
         if view != *old {
             view.generation += 1;
             *lock(&self.0.view) = Arc::new(view);
         }
-        outcome
     }
 
-    fn keep_house(&self, mut scout: Scout, mut cpus: Cpus) {
-        let cpu_time = || clock_gettime(ClockId::ThreadCPUTime).try_into();
+    /// Drops `looking` after the first survey.
+    fn keep_house(&self, config: &Config, mut cpus: Cpus, looking: mpsc::Sender<()>) {
+        let cpu_time = |scout: &Scout| {
+            let own = Duration::try_from(clock_gettime(ClockId::ThreadCPUTime));
+            own.unwrap_or_default() + scout.borrowed_time()
+        };
+        // From here on the manager moves this thread, along with all others.
+        let _ = cpu::pin_thread(&self.view().helper_cpus);
+        let mut scout = Scout::new(config);
+        let survey = scout.survey(BTreeMap::new(), &cpus);
+        self.change(|state| state.absorb(survey));
+        drop(looking);
         let mut due = Instant::now();
-        loop {
-            let _ = cpu::pin_thread(&self.view().helper_cpus);
+        while !lock(&self.0.state).is_retired() {
             let arrivals = {
                 let (arrivals, arrived) = (lock(&self.0.arrivals), &self.0.arrived);
                 let waited = arrived.wait_timeout_while(arrivals, INTERVAL, |it| it.is_empty());
                 waited.map_or_else(|_| BTreeMap::new(), |(mut it, _)| std::mem::take(&mut *it))
             };
-            let before: Duration = cpu_time().unwrap_or_default();
+            let before = cpu_time(&scout);
             if cpus.refresh() {
                 self.change(|state| state.set_cpus(&cpus));
             }
@@ -205,7 +269,7 @@ impl Placement {
             let hurried = !arrivals.is_empty();
             let survey = scout.survey(arrivals, &cpus);
             self.change(|state| state.absorb(survey));
-            let cost = cpu_time().unwrap_or(before) - before;
+            let cost = cpu_time(&scout).saturating_sub(before);
             if hurried {
                 // More threads are likely to follow, so the next survey is not put off.
                 std::thread::sleep((cost * HURRIED_REST_FACTOR).min(INTERVAL));

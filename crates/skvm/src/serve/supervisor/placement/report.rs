@@ -1,10 +1,12 @@
 //! The state, as the manager and the operator see it.
 
-use skvm_control::placement::Situation;
-use skvm_control::placement::report::{self, Report};
+use skvm_control::placement::report::{self, Held, Report, Standing};
+use skvm_control::placement::{Constraint, Situation};
+use skvm_host::cpu::Cpu;
 use skvm_host::mask::CpuMask;
 use skvm_host::task::Role;
 
+use super::rules::Rule;
 use super::state::State;
 use super::vm::Vm;
 use super::{DeviceView, View};
@@ -44,12 +46,22 @@ impl State {
             cpus => cpus.avoiding(io_cores),
         };
         let ours = online.avoiding(CpuMask::ALL - usable);
+        let lost = match self.failure {
+            // No VM makes room for them any more.
+            Some(_) => io_cores
+                .iter()
+                .rev()
+                .skip(self.situation.min_io_cores)
+                .collect(),
+            None => self.plan.lost.iter().map(|&(cpu, _)| cpu).collect(),
+        };
         View {
             spare: self.plan.spare.clone(),
-            lost: self.plan.lost.iter().map(|&(cpu, _)| cpu).collect(),
+            lost,
             vcpu_cpus: vcpu_cpus.len(),
             vcpu_threads,
-            helper_cpus: shared(ours.avoiding(CpuMask::ALL - self.home)).to_vec(),
+            helper_cpus: shared(ours.avoiding(reserved).avoiding(CpuMask::ALL - self.home))
+                .to_vec(),
             devices,
             generation,
             topology: self.situation.topology.clone(),
@@ -84,7 +96,30 @@ impl State {
             spare_cpus: self.plan.spare.iter().map(|spare| spare.cpu).collect(),
             vhost_cpus: self.plan.vhost_cores.to_vec(),
             vms: vms.collect(),
-            constraints: self.constraints.clone(),
+            constraints: self.rules.iter().map(|rule| self.held(rule)).collect(),
+            failure: self.failure.clone(),
         }
+    }
+
+    fn held(&self, rule: &Rule) -> Held {
+        let held = rule.held();
+        let (state, reason) = match held.constraint {
+            _ if self.is_retired() => (Standing::Unmet, "placement has stopped"),
+            Constraint::Reserve { cpu } if held.state == Standing::Met && self.occupies(cpu) => {
+                (Standing::Waiting, "skvm's own threads have yet to leave it")
+            }
+            _ => return held,
+        };
+        let reason = Some(reason.to_owned());
+        Held {
+            state,
+            reason,
+            ..held
+        }
+    }
+
+    /// Whether a thread of the daemon may run on `cpu`.
+    pub fn occupies(&self, cpu: Cpu) -> bool {
+        (self.occupied | self.situation.io_cores).contains(cpu)
     }
 }

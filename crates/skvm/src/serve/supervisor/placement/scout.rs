@@ -8,6 +8,7 @@ use skvm_control::config::{Config, MAX_DEVICES, Scope};
 use skvm_host::task::{self, Census, Find, Label, Process, Role, Roster, ThreadClock};
 
 use super::cpus::Cpus;
+use super::notices::Notices;
 
 /// The most VMs that are followed, besides those that connect.
 const MAX_VMS: usize = MAX_DEVICES;
@@ -33,7 +34,8 @@ pub(super) struct Sighting {
     pub threads: Vec<(u32, Role)>,
     /// Its vhost workers that are kernel threads, and so processes of their own.
     pub kernel_workers: Vec<Arc<Process>>,
-
+    /// Whether `threads` leaves some out.
+    pub is_partial: bool,
     pub memory_node: Option<u32>,
 }
 
@@ -42,6 +44,8 @@ struct Trail {
     roster: Roster,
     /// Whether it is a VM of ours even without a device.
     wanted: bool,
+    /// Whether its name is still only that of its program.
+    is_nameless: bool,
     /// Each vhost worker's clock, and what that last showed.
     clocks: BTreeMap<u32, (ThreadClock, Duration)>,
     surveys: u32,
@@ -52,6 +56,9 @@ pub(super) struct Scout {
     /// The names, or UUIDs, of the config's VMs that have no `pid`.
     sought: BTreeSet<String>,
     census: Census,
+    /// The processes that the log has called stuck.
+    stuck: BTreeSet<u32>,
+    notices: Notices,
     trails: BTreeMap<(u32, u64), Trail>,
     /// Whether any of them may have kernel threads working for it.
     may_have_workers: bool,
@@ -64,6 +71,8 @@ impl Scout {
             scope: config.placement.scope,
             sought: BTreeSet::new(),
             census: Census::default(),
+            stuck: BTreeSet::new(),
+            notices: Notices::new(),
             trails: BTreeMap::new(),
             may_have_workers: false,
             measured: Instant::now(),
@@ -75,6 +84,7 @@ impl Scout {
                 Some((_, Ok(process))) => {
                     let trail = scout.follow(process);
                     (trail.latest.name, trail.wanted) = (vm.name.clone(), true);
+                    trail.is_nameless = false;
                     scout.may_have_workers = true;
                 }
                 Some((pid, Err(_))) => tracing::warn!(
@@ -92,10 +102,13 @@ impl Scout {
             let devices = &mut trail.latest.devices;
             devices.retain(|device| !arrivals.contains_key(device));
         }
+        let mut nameless = Vec::new();
         for (device, process) in arrivals {
-            self.follow(process).latest.devices.insert(device);
+            let trail = self.follow(process);
+            trail.latest.devices.insert(device);
+            nameless.extend(trail.is_nameless.then(|| trail.latest.process.pid()));
         }
-        let mut workers = self.take_census();
+        let mut workers = self.take_census(nameless);
 
         let has_numa = cpus.topology.nodes().len() > 1;
         self.trails.retain(|_, trail| {
@@ -119,23 +132,45 @@ impl Scout {
         )
     }
 
-    /// Follows the QEMUs that are ours. Returns vhost workers, by the thread they were made for.
-    fn take_census(&mut self) -> BTreeMap<u32, Vec<Process>> {
+    /// The CPU time that surveys have used so far on other threads.
+    pub fn borrowed_time(&self) -> Duration {
+        self.census.cpu_time()
+    }
+
+    /// Follows the QEMUs that are ours, and names the `peers` among them. Returns vhost workers,
+    /// by the thread they were made for.
+    fn take_census(&mut self, peers: Vec<u32>) -> BTreeMap<u32, Vec<Process>> {
         let mut workers = BTreeMap::<_, Vec<_>>::new();
-        if self.scope != Scope::All && self.sought.is_empty() && !self.may_have_workers {
-            return workers;
+        let mut finds = self.census.of(peers);
+        self.may_have_workers |= !finds.is_empty();
+        if self.scope == Scope::All || !self.sought.is_empty() || self.may_have_workers {
+            finds.extend(self.census.take().unwrap_or_default());
         }
-        for find in self.census.take().unwrap_or_default() {
+        let stuck = self.census.stuck();
+        for pid in stuck.difference(&self.stuck) {
+            self.notices.warn(format_args!(
+                "process {pid} is stuck; if it is a VM, it is not known by its name until it recovers"
+            ));
+        }
+        self.stuck = stuck;
+        for find in finds {
             match find {
                 Find::Vhost { worker, owner } => workers.entry(owner).or_default().push(worker),
                 Find::Qemu(process, Label { name, uuid }) => {
                     let is_ours = self.scope == Scope::All
-                        || name.is_some_and(|name| self.sought.contains(&name))
+                        || name.as_ref().is_some_and(|name| self.sought.contains(name))
                         || uuid.is_some_and(|uuid| {
                             self.sought.iter().any(|it| it.eq_ignore_ascii_case(&uuid))
                         });
-                    if is_ours && self.trails.len() < MAX_VMS {
-                        self.follow(process).wanted = true;
+                    let is_followed = self.trails.contains_key(&process.identity());
+                    if is_followed || is_ours && self.trails.len() < MAX_VMS {
+                        let name = name.unwrap_or_else(|| format!("qemu-{}", process.pid()));
+                        self.may_have_workers = true;
+                        let trail = self.follow(process);
+                        trail.wanted |= is_ours;
+                        if std::mem::take(&mut trail.is_nameless) {
+                            trail.latest.name = plain(&name);
+                        }
                     }
                 }
             }
@@ -144,25 +179,24 @@ impl Scout {
     }
 
     fn follow(&mut self, process: Process) -> &mut Trail {
-        self.trails.entry(process.identity()).or_insert_with(|| {
-            let label = process.label();
-            self.may_have_workers |= label.is_some();
-            Trail {
+        self.trails
+            .entry(process.identity())
+            .or_insert_with(|| Trail {
                 latest: Sighting {
-                    name: name_of(&process, label),
+                    name: plain(&process.command().unwrap_or_default()),
                     process: Arc::new(process),
                     devices: BTreeSet::new(),
                     threads: Vec::new(),
                     kernel_workers: Vec::new(),
-
+                    is_partial: false,
                     memory_node: None,
                 },
                 roster: Roster::default(),
                 wanted: false,
+                is_nameless: true,
                 clocks: BTreeMap::new(),
                 surveys: 0,
-            }
-        })
+            })
     }
 }
 
@@ -171,7 +205,7 @@ impl Trail {
     fn refresh(&mut self, workers: &mut BTreeMap<u32, Vec<Process>>, has_numa: bool) -> bool {
         let vm = &mut self.latest;
         match self.roster.refresh(&vm.process) {
-            Ok(threads) => vm.threads = threads,
+            Ok(threads) => (vm.threads, vm.is_partial) = (threads, self.roster.is_partial()),
             Err(error) if task::has_ended(&error) => return false,
             Err(_) => {}
         }
@@ -213,13 +247,7 @@ impl Trail {
 }
 
 /// What a process calls itself, made safe for a log and a terminal.
-fn name_of(process: &Process, label: Option<Label>) -> String {
-    let name = match label {
-        Some(label) => label
-            .name
-            .unwrap_or_else(|| format!("qemu-{}", process.pid())),
-        None => process.command().unwrap_or_default(),
-    };
+fn plain(name: &str) -> String {
     let is_plain = |c: char| c.is_alphanumeric() || c.is_ascii_graphic() || c == ' ';
 
     let name = name.chars().take(MAX_NAME_LEN);

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use skvm_control::config::{self, Config};
-use skvm_control::placement::report::Held;
 use skvm_control::placement::{Loss, Plan, Situation, VhostDemand};
 use skvm_host::cpu::Cpu;
 use skvm_host::mask::CpuMask;
@@ -12,10 +11,12 @@ use skvm_host::task::Role;
 use super::cpus::Cpus;
 use super::journal::Journal;
 use super::notices::Notices;
+use super::rules::{Rule, RuleFile};
 use super::scout::{Sighting, VhostLoads};
 use super::thread::Online;
 use super::tracked::Tracked;
 use super::vm::{self, Vm};
+use crate::serve::supervisor::containment::tripwire;
 
 pub(super) struct State {
     pub settings: config::Placement,
@@ -25,7 +26,13 @@ pub(super) struct State {
     pub home: CpuMask,
     /// In rising order of process id. Between passes, the situation and the plan match them.
     pub vms: Vec<Vm>,
-    pub constraints: Vec<Held>,
+    /// The constraints, the oldest first.
+    pub rules: Vec<Rule>,
+    pub rule_file: RuleFile,
+    /// Where the manager has last put the daemon's threads, polling or not.
+    pub occupied: CpuMask,
+    /// Why it has retired, if that was a bug.
+    pub failure: Option<String>,
     pub situation: Situation,
     pub plan: Plan,
     pub notices: Notices,
@@ -37,9 +44,10 @@ pub(super) struct State {
 }
 
 impl State {
-    /// Restores the affinities that the journal lists.
+    /// Restores the affinities that the journal lists, and takes the last daemon's constraints on.
     pub fn new(config: &Config, cpus: &Cpus) -> Self {
-        let (journal, left) = Journal::open(&config.run_dir);
+        let journal = Journal::open(&config.run_dir);
+        let (rule_file, rules) = RuleFile::open(&config.run_dir);
         let situation = Situation {
             topology: cpus.topology.clone(),
             pool: config.cores.pool[..].into(),
@@ -53,19 +61,26 @@ impl State {
             apart: Vec::new(),
         };
         let mut online = Online::new(situation.online());
-        let left = left.into_iter().filter_map(Tracked::recover);
+        let left = journal
+            .entries()
+            .iter()
+            .cloned()
+            .filter_map(Tracked::recover);
         let restored: usize = left.map(|mut it| restore(&mut it, &mut online)).sum();
         if restored > 0 {
             tracing::info!("restored the affinity of {restored} threads after an unclean end");
         }
         let nets = config.nets.iter().map(|net| &net.name);
         let disks = config.disks.iter().map(|disk| &disk.name);
-        Self {
+        let mut state = Self {
             settings: config.placement,
             devices: nets.chain(disks).cloned().collect(),
             home: cpus.home,
             vms: Vec::new(),
-            constraints: Vec::new(),
+            rules,
+            rule_file,
+            occupied: CpuMask::NONE,
+            failure: None,
             plan: situation.plan(),
             situation,
             notices: Notices::new(),
@@ -73,7 +88,9 @@ impl State {
             journal,
             journalled: true,
             retired: false,
-        }
+        };
+        state.settle();
+        state
     }
 
     pub fn set_io_cores(&mut self, cpus: CpuMask) {
@@ -133,6 +150,7 @@ impl State {
         }
         let old = std::mem::take(&mut self.vms).into_iter();
         let mut old: BTreeMap<_, _> = old.map(|vm| (vm.main.process.identity(), vm)).collect();
+        tripwire("placement");
         for sighting in survey {
             let known = old.remove(&sighting.process.identity());
             let mut vm = known.unwrap_or_else(|| Vm::new(&sighting));
@@ -140,6 +158,7 @@ impl State {
             self.vms.push(vm);
         }
         old.into_values().for_each(|vm| self.see_off(vm));
+        self.forget_ended_processes();
         self.settle();
     }
 
@@ -169,24 +188,40 @@ impl State {
         for process in vm.processes_mut() {
             restore(process, &mut online);
         }
-        self.forget_constraints_on(vm.pid());
     }
 
     /// Puts everything back, for good.
     pub fn retire(&mut self) {
         self.retired = true;
+        self.plan = Plan::default();
         let mut online = Online::new(self.situation.online());
-        for process in self.vms.iter_mut().flat_map(Vm::processes_mut) {
+        let mut vms = std::mem::take(&mut self.vms);
+        // A panic may have cut the list short, but nothing is narrowed that the journal lacks.
+        let mut rest = self.journal.entries().to_vec();
+        for process in vms.iter_mut().flat_map(Vm::processes_mut) {
+            rest.retain(|entry| entry.pid != process.process.pid());
             restore(process, &mut online);
+        }
+        for mut process in rest.into_iter().filter_map(Tracked::recover) {
+            restore(&mut process, &mut online);
         }
         let _ = self.journal.write(Vec::new());
     }
 
-    /// Reads every affinity, plans, and changes those that differ.
+    pub fn is_retired(&self) -> bool {
+        self.retired
+    }
+
+    /// Brings the host in line, and logs what that has changed.
     pub fn settle(&mut self) {
-        if self.retired {
-            return;
+        if !self.retired {
+            let before = self.enforce();
+            self.tell_changes(&before);
         }
+    }
+
+    /// Reads every affinity, plans, and changes those that differ. Returns the old plan.
+    pub fn enforce(&mut self) -> Plan {
         let cpus = self.situation.online();
         let mut online = Online::new(cpus);
         for process in self.vms.iter_mut().flat_map(Vm::processes_mut) {
@@ -211,7 +246,7 @@ impl State {
             vm.tell(self.plan.pinned[at], &mut self.notices);
         }
         self.check_constraints(&sources);
-        self.tell_changes(&before);
+        before
     }
 
     fn write_journal(&mut self) {
@@ -229,7 +264,8 @@ impl State {
         self.journalled = written.is_ok();
     }
 
-    fn tell_changes(&mut self, before: &Plan) {
+    pub fn tell_changes(&mut self, before: &Plan) {
+        self.tell_breaches();
         let news = self.plan.lost.iter().filter(|it| !before.lost.contains(it));
         for (cpu, loss) in news {
             let end = "its I/O core has to go";

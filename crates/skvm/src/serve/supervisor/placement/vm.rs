@@ -36,6 +36,8 @@ pub(super) struct Vm {
     pub name: String,
     pub devices: BTreeSet<u32>,
     pub main: Tracked,
+    /// Whether it has threads that are not followed.
+    pub is_partial: bool,
     kernel_workers: Vec<Tracked>,
     memory_node: Option<u32>,
     claim: Option<Claim>,
@@ -51,6 +53,7 @@ impl Vm {
             name: sighting.name.clone(),
             devices: BTreeSet::new(),
             main: Tracked::new(sighting.process.clone()),
+            is_partial: false,
             kernel_workers: Vec::new(),
             memory_node: None,
             claim: None,
@@ -66,6 +69,7 @@ impl Vm {
 
     pub fn absorb(&mut self, sighting: Sighting, scope: Scope) {
         (self.devices, self.memory_node) = (sighting.devices, sighting.memory_node);
+        (self.name, self.is_partial) = (sighting.name, sighting.is_partial);
         self.main.enrol(&sighting.threads);
         let mut old = std::mem::take(&mut self.kernel_workers);
         for process in sighting.kernel_workers {
