@@ -60,7 +60,7 @@ pub fn text(status: &Status) -> String {
 
 fn cores(status: &Status, rows: &[Row<'_>]) -> String {
     if status.io_cores.is_empty() {
-        return words::NO_CORES.to_owned();
+        return words::no_cores(status);
     }
     let mut table = Table::new(["I/O CORE", "BUSY", "DEVICES", "SLEEPS"]);
     for core in &status.io_cores {

@@ -7,8 +7,6 @@ use skvm_control::status::{Decision, Status};
 
 use crate::text::{count, printable};
 
-/// In place of an empty table of cores.
-pub const NO_CORES: &str = "No I/O cores: each device has a thread of its own.";
 /// In place of an empty table of devices.
 pub const NO_DEVICES: &str = "No devices: add a [[net]] or a [[disk]] to the config.";
 
@@ -62,6 +60,17 @@ pub fn manager(status: &Status) -> String {
         manager.aim,
         target.unwrap_or_default()
     )
+}
+
+/// In place of an empty table of cores.
+pub fn no_cores(status: &Status) -> String {
+    let is_barred = status.manager.max > 0 && status.placement.spare_cpus.is_empty();
+    let why = if is_barred {
+        " No CPU is spare for one."
+    } else {
+        ""
+    };
+    format!("No I/O cores: each device has a thread of its own.{why}")
 }
 
 /// What has stopped, and the first constraint that is broken.

@@ -20,7 +20,9 @@ fn serve(test: &str) -> (Host, String, Qemu) {
 
 #[test]
 fn constraints_outlast_a_restart_and_a_crash_until_they_are_lifted() {
-    let (mut host, name, qemu) = serve("lasting");
+    // This QEMU does not connect again, so a later daemon knows it only from the file.
+    let mut host = Setup::managed(0, 1, OWN).nets(&["a"]).start();
+    let (name, qemu) = ("web", placed(&host, all()));
     let cpu = all().iter().next().unwrap();
     let words = [
         format!("reserve {cpu}"),
@@ -28,6 +30,8 @@ fn constraints_outlast_a_restart_and_a_crash_until_they_are_lifted() {
         format!("throttled {}", qemu.pid()),
     ];
     words.iter().for_each(|words| host.constrain(words));
+    let is_barred = host.skvm("status").1.contains("No CPU is spare");
+    assert_eq!(is_barred, all().len() == 2);
     for is_crash in [false, true] {
         if is_crash {
             kill(host.pid());

@@ -68,7 +68,7 @@ fn head(status: &Status, width: usize, height: usize) -> Lines {
             .map(|it| Line::from(it).red().bold()),
     );
     if status.io_cores.is_empty() {
-        lines.push(words::NO_CORES.into());
+        lines.push(words::no_cores(status).into());
     }
     let across = ((width + 1) / CORE_WIDTH).max(1);
     let room = across * (height / 6).max(1);

@@ -116,15 +116,18 @@ impl State {
         }
     }
 
-    /// A name may come back as the same VM, but a process does not.
-    pub fn forget_ended_processes(&mut self) {
+    /// Brings the rules and their file up to date with the VMs. A name may come back as the same VM,
+    /// but a process does not.
+    pub fn update_rules(&mut self) {
         let is_gone = |process: &Binding| self.position(process).is_none() && process.has_ended();
         let is_over: Vec<_> = self
             .rules
             .iter()
             .map(|it| it.processes.iter().any(is_gone))
             .collect();
-        if !is_over.contains(&true) {
+        let vms: Vec<_> = self.vms.iter().map(Binding::of).collect();
+        let before = std::mem::replace(&mut self.rule_file.vms, vms);
+        if self.rules.is_empty() || !is_over.contains(&true) && before == self.rule_file.vms {
             return;
         }
         let mut is_over = is_over.into_iter();
@@ -133,7 +136,7 @@ impl State {
                 "the constraint `{constraint}` has ended with its process"
             ));
         }
-        // If this fails, the next daemon drops the same ones.
+        // If this fails, the next daemon drops the same rules, and finds new VMs as they connect.
         let _ = self.rule_file.save(&self.rules);
     }
 
@@ -179,8 +182,7 @@ impl State {
         }
         let processes = constraint.vms().iter().filter_map(|word| {
             let vm = self.vms.iter().find(|vm| vm.pid().to_string() == *word)?;
-            let ((pid, started), name) = (vm.main.process.identity(), vm.name.clone());
-            Some(Binding { pid, started, name })
+            Some(Binding::of(vm))
         });
         let rule = Rule {
             constraint: constraint.clone(),

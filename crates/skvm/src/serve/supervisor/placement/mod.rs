@@ -246,6 +246,8 @@ impl Placement {
         // From here on the manager moves this thread, along with all others.
         let _ = cpu::pin_thread(&self.view().helper_cpus);
         let mut scout = Scout::new(config);
+        let former = lock(&self.0.state).rule_file.vms.clone();
+        scout.expect(former);
         let survey = scout.survey(BTreeMap::new(), &cpus);
         self.change(|state| state.absorb(survey));
         drop(looking);

@@ -8,10 +8,11 @@ use skvm_control::placement::{Constraint, MAX_CONSTRAINTS};
 use skvm_host::task::{self, Process};
 
 use super::store::Store;
+use super::vm::Vm;
 
 const VERSION: u32 = 1;
 
-/// A VM that a constraint gives by its process id.
+/// A VM's process.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Binding {
     pub pid: u32,
@@ -21,6 +22,11 @@ pub(super) struct Binding {
 }
 
 impl Binding {
+    pub fn of(vm: &Vm) -> Self {
+        let ((pid, started), name) = (vm.main.process.identity(), vm.name.clone());
+        Self { pid, started, name }
+    }
+
     pub fn identity(&self) -> (u32, u64) {
         (self.pid, self.started)
     }
@@ -81,22 +87,34 @@ impl Rule {
 #[derive(Serialize, Deserialize)]
 struct Contents {
     constraints: Vec<Rule>,
+    vms: Vec<Binding>,
 }
 
 /// `run_dir/constraints.json`. There is no file while there is no constraint.
-pub(super) struct RuleFile(Store<Contents>);
+pub(super) struct RuleFile {
+    store: Store<Contents>,
+    /// The VMs under placement, so that the next daemon constrains them before they connect again.
+    pub vms: Vec<Binding>,
+}
 
 impl RuleFile {
     /// Also returns the rules of the last daemon, but for those whose processes have ended.
     pub fn open(run_dir: &Path) -> (Self, Vec<Rule>) {
-        let file = Self(Store::new(run_dir.join("constraints.json"), VERSION));
-        let left = file.0.load().unwrap_or_else(|why| {
+        let store = Store::new(run_dir.join("constraints.json"), VERSION);
+        let mut file = Self {
+            store,
+            vms: Vec::new(),
+        };
+        let left = file.store.load().unwrap_or_else(|why| {
             tracing::warn!("cannot restore the constraints of {why}; set them again");
             None
         });
         let Some(left) = left else {
             return (file, Vec::new());
         };
+        if left.is_of_this_boot {
+            file.vms = left.contents.vms;
+        }
         let mut rules = left.contents.constraints;
         rules.retain(|rule| {
             let mut processes = rule.processes.iter();
@@ -121,8 +139,9 @@ impl RuleFile {
     pub fn save(&self, rules: &[Rule]) -> Result<(), String> {
         let contents = Contents {
             constraints: rules.to_vec(),
+            vms: self.vms.clone(),
         };
-        let saved = self.0.save((!rules.is_empty()).then_some(&contents));
-        saved.map_err(|error| format!("cannot write {}: {error}", self.0.path().display()))
+        let saved = self.store.save((!rules.is_empty()).then_some(&contents));
+        saved.map_err(|error| format!("cannot write {}: {error}", self.store.path().display()))
     }
 }

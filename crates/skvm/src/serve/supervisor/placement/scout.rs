@@ -9,6 +9,7 @@ use skvm_host::task::{self, Census, Find, Label, Process, Role, Roster, ThreadCl
 
 use super::cpus::Cpus;
 use super::notices::Notices;
+use super::rules::Binding;
 
 /// The most VMs that are followed, besides those that connect.
 const MAX_VMS: usize = MAX_DEVICES;
@@ -20,6 +21,8 @@ const MAX_NAME_LEN: usize = 255;
 const LOAD_WINDOW: Duration = Duration::from_millis(900);
 /// A VM's NUMA node is read again at every so many surveys.
 const REREAD: u32 = 16;
+/// For how many surveys a VM of the last daemon's is followed while it has yet to connect again.
+const GRACE: u32 = 30;
 
 /// The load of each VM's vhost workers, in CPUs, by the VM's process id.
 pub(super) type VhostLoads = BTreeMap<u32, f64>;
@@ -44,6 +47,8 @@ struct Trail {
     roster: Roster,
     /// Whether it is a VM of ours even without a device.
     wanted: bool,
+    /// Whether the last daemon had it, and it has not connected to us yet.
+    is_expected: bool,
     /// Whether its name is still only that of its program.
     is_nameless: bool,
     /// Each vhost worker's clock, and what that last showed.
@@ -96,6 +101,23 @@ impl Scout {
         scout
     }
 
+    /// Follows for a while those of the last daemon's VMs that still run.
+    pub fn expect(&mut self, vms: Vec<Binding>) {
+        for vm in vms {
+            if let Some(process) = Process::open(vm.pid)
+                .ok()
+                .filter(|it| it.identity() == vm.identity())
+            {
+                let trail = self.follow(process);
+                trail.is_expected = true;
+                if std::mem::take(&mut trail.is_nameless) {
+                    trail.latest.name = plain(&vm.name);
+                }
+                self.may_have_workers = true;
+            }
+        }
+    }
+
     /// Every VM, in rising order of process id. `arrivals` are the new front ends, by device.
     pub fn survey(&mut self, arrivals: BTreeMap<u32, Process>, cpus: &Cpus) -> Vec<Sighting> {
         for trail in self.trails.values_mut() {
@@ -106,13 +128,15 @@ impl Scout {
         for (device, process) in arrivals {
             let trail = self.follow(process);
             trail.latest.devices.insert(device);
+            trail.is_expected = false;
             nameless.extend(trail.is_nameless.then(|| trail.latest.process.pid()));
         }
         let mut workers = self.take_census(nameless);
 
         let has_numa = cpus.topology.nodes().len() > 1;
         self.trails.retain(|_, trail| {
-            let is_ours = trail.wanted || !trail.latest.devices.is_empty();
+            trail.is_expected &= trail.surveys < GRACE;
+            let is_ours = trail.wanted || trail.is_expected || !trail.latest.devices.is_empty();
             is_ours && trail.refresh(&mut workers, has_numa)
         });
         let vms = self.trails.values().map(|trail| trail.latest.clone());
@@ -193,6 +217,7 @@ impl Scout {
                 },
                 roster: Roster::default(),
                 wanted: false,
+                is_expected: false,
                 is_nameless: true,
                 clocks: BTreeMap::new(),
                 surveys: 0,

@@ -158,7 +158,7 @@ impl State {
             self.vms.push(vm);
         }
         old.into_values().for_each(|vm| self.see_off(vm));
-        self.forget_ended_processes();
+        self.update_rules();
         self.settle();
     }
 
