@@ -4,6 +4,7 @@ mod bench;
 mod blk;
 mod blk_peers;
 mod calibrate;
+mod crowd;
 mod demo;
 mod footprint;
 mod huge_pages;

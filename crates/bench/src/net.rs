@@ -103,7 +103,11 @@ pub struct Skvm {
 
 impl Skvm {
     pub fn start(bench: &Bench, skvm: &Path, traffic: Traffic) -> io::Result<Self> {
-        let daemon = bench.serve(skvm, 1, &traffic.config())?;
+        Self::attach(bench, bench.serve(skvm, 1, &traffic.config())?, traffic)
+    }
+
+    /// With a `daemon` that has the NICs of [`Traffic::config`].
+    pub fn attach(bench: &Bench, daemon: Daemon, traffic: Traffic) -> io::Result<Self> {
         Ok(Self {
             front: FrontEnd::attach(bench, &daemon, traffic)?,
             daemon,

@@ -66,7 +66,7 @@ impl Report {
         let target = Some(row.target()).filter(|target| {
             !two_builds
                 || matches!(target, Target::Under(..) | Target::Over(..))
-                || matches!(row, Row::Live(_))
+                || matches!(row, Row::Live(_) | Row::Crowd(_))
         });
         self.rows.push(Line {
             name: row.name(),

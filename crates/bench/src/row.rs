@@ -8,6 +8,7 @@ use skvm_control::config::RingLayout;
 use crate::bench::Bench;
 use crate::blk::{self, Reads};
 use crate::blk_peers::{FIO, Fio, STORAGE_DAEMON, StorageDaemon};
+use crate::crowd::Crowd;
 use crate::demo;
 use crate::footprint::{self, DEVICES, SILENT_GUESTS};
 use crate::live::Live;
@@ -26,6 +27,7 @@ pub enum Row {
     Idle,
     Demo,
     Memory { io_cores: usize },
+    Crowd(Crowd),
     Live(Live),
     Modelled(Modelled),
 }
@@ -76,6 +78,7 @@ impl Row {
         rows.extend(disks.map(|(direct, depth)| Self::Disk(Reads { direct, depth })));
         rows.push(Self::Idle);
         rows.extend([1, 0].map(|io_cores| Self::Memory { io_cores }));
+        rows.extend(Crowd::all().map(Self::Crowd));
         rows.push(Self::Demo);
         rows.extend(Live::all().map(Self::Live));
         rows.extend(Modelled::all().map(Self::Modelled));
@@ -100,6 +103,7 @@ impl Row {
         match self {
             Self::Net(it) => format!("net-{}-{}-{}", it.frame_size, it.ports, it.ring),
             Self::Disk(it) => format!("disk-{}-{}", caching(it), it.depth),
+            Self::Crowd(it) => it.name().to_owned(),
             Self::Live(it) => it.name().to_owned(),
             Self::Modelled(it) => it.name(),
             Self::Demo => "demo".to_owned(),
@@ -116,6 +120,7 @@ impl Row {
                 it.frame_size, it.ports, it.ring
             ),
             Self::Disk(it) => format!("4 KiB random reads, {}, depth {}", caching(it), it.depth),
+            Self::Crowd(it) => it.work(),
             Self::Live(it) => it.work().to_owned(),
             Self::Modelled(it) => it.work(),
             Self::Demo => "`skvm demo`, from start to end".to_owned(),
@@ -132,6 +137,7 @@ impl Row {
             Self::Disk(Reads { direct: false, .. }) => Some(STORAGE_DAEMON),
             Self::Disk(_) => Some(FIO),
             Self::Memory { .. } | Self::Modelled(_) => None,
+            Self::Crowd(it) => it.peer(),
             Self::Live(it) => it.peer(),
         }
     }
@@ -143,6 +149,7 @@ impl Row {
             Self::Idle => "% of a core",
             Self::Demo => "s",
             Self::Memory { .. } => "MiB",
+            Self::Crowd(it) => it.unit(),
             Self::Live(it) => it.unit(),
             Self::Modelled(it) => it.unit(),
         }
@@ -160,6 +167,7 @@ impl Row {
             Self::Demo => Target::Under(120.0, self.unit()),
             Self::Idle => Target::Under(1.0, self.unit()),
             Self::Memory { .. } => Target::Under(64.0, self.unit()),
+            Self::Crowd(it) => it.target(),
             Self::Live(it) => it.target(),
             Self::Modelled(it) => it.target(),
         }
@@ -168,7 +176,11 @@ impl Row {
     pub fn uses_dpdk(self) -> bool {
         !matches!(
             self,
-            Self::Disk(_) | Self::Demo | Self::Live(_) | Self::Modelled(_)
+            Self::Disk(_)
+                | Self::Demo
+                | Self::Crowd(Crowd::Start | Crowd::Add)
+                | Self::Live(_)
+                | Self::Modelled(_)
         )
     }
 
@@ -199,6 +211,7 @@ impl Row {
                     None => race(ours, &mut StorageDaemon::start(bench, reads)?),
                 }
             }
+            Self::Crowd(it) => it.measure(bench),
             Self::Live(it) => it.measure(bench),
             Self::Modelled(it) => it.measure(bench),
             Self::Demo => demo::seconds(bench).map(|skvm| Figures::Cost { skvm, peer: None }),

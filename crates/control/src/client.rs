@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::channel;
-use crate::message::{Place, Reply, Request};
+use crate::message::{Edit, Place, Reply, Request};
 use crate::placement::Constraint;
+use crate::reload::{Mode, Report};
 use crate::status::Status;
 
 /// How long the daemon has to answer. A move first waits for the disk's requests in flight.
@@ -55,6 +56,14 @@ pub fn constrain(control: &Path, constraint: Constraint) -> Result<(), Error> {
 /// Lifts a constraint. Those that hold are in the status.
 pub fn lift(control: &Path, constraint: Constraint) -> Result<(), Error> {
     ask(control, &Request::Lift(constraint)).map(drop)
+}
+
+/// Changes the daemon's config, and returns when that is done.
+pub fn change(control: &Path, edit: Edit, mode: Mode) -> Result<Report, Error> {
+    match ask(control, &Request::Change(edit, mode))? {
+        Reply::Changed(report) => Ok(report),
+        other => Err(Error::Failed(format!("the daemon answered {other:?}"))),
+    }
 }
 
 fn ask(control: &Path, request: &Request) -> Result<Reply, Error> {

@@ -9,6 +9,8 @@ pub mod config;
 pub mod message;
 pub mod order;
 pub mod placement;
+pub mod positions;
+pub mod reload;
 pub mod sample;
 mod spelling;
 pub mod status;

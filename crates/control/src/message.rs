@@ -1,9 +1,13 @@
 //! What a command may ask of a running daemon, over its control socket.
 
+use std::path::PathBuf;
+
 use serde::{Deserialize, Serialize};
 use skvm_host::cpu::Cpu;
 
+use crate::config::Addition;
 use crate::placement::Constraint;
+use crate::reload::{Mode, Report};
 use crate::status::Status;
 
 /// Where a device's queues are served.
@@ -35,6 +39,20 @@ pub enum Request {
     Constrain(Constraint),
     /// Lift this constraint.
     Lift(Constraint),
+    /// Change the config, wholly or not at all. The reply comes when that is done.
+    Change(Edit, Mode),
+}
+
+/// A way to change a daemon's config.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Edit {
+    /// Read the config whose main file has this absolute path.
+    Reload(PathBuf),
+    /// Have this device, and leave all else as it runs.
+    Add(Addition),
+    /// Have no added device of this name, and leave all else as it runs.
+    Remove(String),
 }
 
 /// The answer to a [`Request`].
@@ -45,6 +63,10 @@ pub enum Reply {
     Done,
     /// The report.
     Status(Box<Status>),
+    /// What a change of the config did.
+    Changed(Report),
+    /// The names of the devices that an order asked about.
+    Devices(Vec<String>),
     /// The request made no sense; this says why, and the cure.
     Refused(String),
     /// The request could not be carried out; this says why.

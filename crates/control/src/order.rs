@@ -9,6 +9,7 @@ use skvm_host::cpu::Cpu;
 
 use crate::config::Config;
 use crate::message::Request;
+use crate::positions::Positions;
 use crate::sample::QueueId;
 
 /// All that a worker needs to begin. It comes with the file of the board, where the worker keeps
@@ -17,6 +18,8 @@ use crate::sample::QueueId;
 pub struct Start {
     /// The devices and switches.
     pub config: Config,
+    /// Their positions.
+    pub positions: Positions,
 }
 
 /// The rest of a change of the manager's, once its new I/O cores run.
@@ -36,6 +39,12 @@ pub struct Rearrangement {
 pub enum Order {
     /// Answer a command of the operator's.
     Answer(Request),
+    /// Have these devices and switches from now on, and hang up on the front end of each device
+    /// that goes or is replaced. After a failure nothing has changed. Otherwise the reply lists
+    /// the devices whose requests did not end in time.
+    Configure(Box<Config>, Positions),
+    /// List the devices that have a front end.
+    ListOccupied,
     /// Start an I/O core on this CPU.
     AddCore(Cpu),
     /// Move queues and remove I/O cores. The reply does not wait for a slow disk.

@@ -29,7 +29,7 @@ pub enum Aim {
 /// A transmit queue, a request queue or a tap: the smallest thing that can move.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct QueueId {
-    /// The device's position: NICs, then disks, then uplinks, each in the config's order.
+    /// The device's [position](crate::positions::Positions).
     pub device: u32,
     /// Which of that device's it is.
     pub index: u32,

@@ -2,7 +2,7 @@
 
 use std::{fs, io};
 
-use rustix::process::{Pid, Resource, Rlimit, getrlimit, setrlimit};
+use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 use rustix::thread::{CpuSet, sched_setaffinity};
 
 use crate::cpu::Cpu;
@@ -26,18 +26,17 @@ pub fn confine(cpus: &[Cpu], except: &[u32]) -> io::Result<()> {
     Ok(())
 }
 
-/// Lets threads of this process and its children go down to `nice` without privilege, if we may.
-pub fn allow_nice(nice: i32) {
+/// Lets the threads of our child `pid` go down to `nice` without privilege, if we may.
+pub fn allow_nice(pid: u32, nice: i32) {
     let wanted = Some(u64::from((20 - nice).unsigned_abs()));
+    // The child has started with these.
     let Rlimit { current, maximum } = getrlimit(Resource::Nice);
-    if nice < 0 && current.is_some() && current < wanted {
-        let maximum = maximum.and(maximum.max(wanted));
-        let _ = setrlimit(
-            Resource::Nice,
-            Rlimit {
-                current: wanted,
-                maximum,
-            },
-        );
+    let child = pid.try_into().ok().and_then(Pid::from_raw);
+    if nice < 0 && current.is_some() && current < wanted && child.is_some() {
+        let limit = Rlimit {
+            current: wanted,
+            maximum: maximum.and(maximum.max(wanted)),
+        };
+        let _ = prlimit(child, Resource::Nice, limit);
     }
 }

@@ -125,10 +125,13 @@ impl Gauge {
 
 /// The gauges of one worker. It stays mapped for as long as the process lives.
 pub struct Board {
-    /// How many gauges are in use; it has the place of a gauge's `id`, before the first.
+    /// How many gauges have ever been in use. It and `edition` have the place of a gauge, before
+    /// the first.
     used: &'static AtomicU64,
+    edition: &'static AtomicU64,
     gauges: &'static [Gauge],
-    claiming: Mutex<()>,
+    /// Those that have been given back.
+    free: Mutex<Vec<&'static Gauge>>,
 }
 
 impl Board {
@@ -158,11 +161,17 @@ impl Board {
         Ok(Self {
             used: &head.id,
             gauges,
-            claiming: Mutex::new(()),
+            edition: &head.post,
+            free: Mutex::default(),
         })
     }
 
-    /// The gauges in use, oldest first.
+    /// Changes whenever a gauge is claimed or given back.
+    pub fn edition(&self) -> u64 {
+        self.edition.load(Acquire)
+    }
+
+    /// The gauges that are or were in use. One that is free has the position `u32::MAX`.
     pub fn gauges(&self) -> &'static [Gauge] {
         let used = usize::try_from(self.used.load(Acquire)).unwrap_or(usize::MAX);
         &self.gauges[..used.min(self.gauges.len())]
@@ -170,14 +179,38 @@ impl Board {
 
     /// A new gauge, for the lane `key` of the device at `position`.
     pub(crate) fn claim(&self, position: u32, key: u32) -> io::Result<&'static Gauge> {
-        let _claiming = lock(&self.claiming);
-        let gauge = self.gauges.get(self.gauges().len());
+        let mut free = lock(&self.free);
+        let gauge = free.pop().or_else(|| {
+            let new = self.gauges.get(self.gauges().len())?;
+            self.used.fetch_add(1, Release);
+            Some(new)
+        });
         let gauge = gauge.ok_or_else(|| io::Error::other("there is no room for its statistics"))?;
         gauge
             .id
             .store(u64::from(position) << 32 | u64::from(key), Relaxed);
-        self.used.fetch_add(1, Release);
+        self.edition.fetch_add(1, Release);
         Ok(gauge)
+    }
+
+    /// Takes back a gauge that no lane has any more.
+    pub(crate) fn release(&self, gauge: &'static Gauge) {
+        gauge.id.store(u64::MAX, Relaxed);
+        let Gauge {
+            id: _,
+            post,
+            busy_ns,
+            operations,
+            bytes,
+            batches,
+            delay_ns,
+            holds,
+        } = gauge;
+        for word in [post, busy_ns, operations, bytes, batches, delay_ns, holds] {
+            word.store(0, Relaxed);
+        }
+        lock(&self.free).push(gauge);
+        self.edition.fetch_add(1, Release);
     }
 }
 
@@ -207,6 +240,22 @@ mod tests {
             });
             gauge.set_post(post);
             assert_eq!(seen.post(), post);
+        }
+    }
+
+    #[test]
+    fn a_gauge_that_is_given_back_serves_the_next_lane_from_zero() {
+        let board = Board::map(Board::create(1).unwrap()).unwrap();
+        for position in 0..3 {
+            let before = board.edition();
+            let gauge = board.claim(position, 1).unwrap();
+            assert_eq!(
+                (gauge.id(), gauge.totals()),
+                ((position, 1), Totals::default())
+            );
+            assert_ne!(board.edition(), before);
+            gauge.count_hold();
+            board.release(gauge);
         }
     }
 

@@ -69,6 +69,15 @@ struct Session {
     thread: thread::JoinHandle<()>,
 }
 
+impl Session {
+    fn is_open(&self) -> bool {
+        self.socket.upgrade().is_some_and(|socket| {
+            let mut hung_up = [PollFd::new(&socket, PollFlags::RDHUP)];
+            poll(&mut hung_up, Some(&Timespec::default())) == Ok(0)
+        })
+    }
+}
+
 /// A device that front ends connect to, one at a time. Each connection has a thread of its own,
 /// so whatever a front end does or fails to do holds up no other.
 pub struct Endpoint {
@@ -92,25 +101,24 @@ impl Endpoint {
         &self.seat
     }
 
+    /// Whether a front end is connected, and has not hung up. This never waits for the device.
+    pub fn is_occupied(&self) -> bool {
+        lock(&self.session).as_ref().is_some_and(Session::is_open)
+    }
+
     /// False if a front end is connected. Otherwise waits until the last one's requests have
     /// ended and its device is closed, so that [`connect`](Self::connect) may follow.
     pub fn vacate(&self) -> bool {
         let mut session = lock(&self.session);
-        if let Some(socket) = session
-            .as_ref()
-            .and_then(|session| session.socket.upgrade())
-        {
-            let mut hung_up = [PollFd::new(&socket, PollFlags::RDHUP)];
-            if poll(&mut hung_up, Some(&Timespec::default())) == Ok(0) {
-                self.seat.vitals().counters.turned_away.add(1);
-                if lock(&self.board).refusals.allows() {
-                    tracing::warn!(
-                        "{}: a second front end was turned away; give each VM devices of its own",
-                        self.seat.name()
-                    );
-                }
-                return false;
+        if session.as_ref().is_some_and(Session::is_open) {
+            self.seat.vitals().counters.turned_away.add(1);
+            if lock(&self.board).refusals.allows() {
+                tracing::warn!(
+                    "{}: a second front end was turned away; give each VM devices of its own",
+                    self.seat.name()
+                );
             }
+            return false;
         }
         let ending = session.take();
         drop(session);

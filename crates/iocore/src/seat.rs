@@ -49,13 +49,16 @@ struct Lanes {
     sitting: BTreeMap<u32, Sitting>,
     /// Runs only while it has a lane.
     own_thread: Weak<Thread>,
+    /// What its lanes are charged to.
+    quota: Arc<Quota>,
 }
 
 /// The lanes of one device, each under a key of the caller's.
 pub struct Seat {
     name: String,
     position: u32,
-    quota: Arc<Quota>,
+    /// What the next rearrangement puts in force.
+    next_quota: Mutex<Option<Quota>>,
     engine: Arc<Engine>,
     vitals: Arc<Vitals>,
     lanes: Mutex<Lanes>,
@@ -70,13 +73,14 @@ impl Seat {
         Ok(Self {
             name: name.to_owned(),
             position,
-            quota: Arc::new(quota),
+            next_quota: Mutex::default(),
             engine,
             vitals: Arc::new(Vitals::new()?),
             lanes: Mutex::new(Lanes {
                 home: Home::Auto,
                 sitting: BTreeMap::new(),
                 own_thread: Weak::new(),
+                quota: Arc::new(quota),
             }),
             gauges: Mutex::default(),
         })
@@ -85,6 +89,17 @@ impl Seat {
     /// The device's name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// What the manager knows the device by.
+    pub fn position(&self) -> u32 {
+        self.position
+    }
+
+    /// Gives the device another weight and other limits, from the next
+    /// [`rearrange`](Self::rearrange) on. This never waits.
+    pub fn set_quota(&self, quota: Quota) {
+        *lock(&self.next_quota) = Some(quota);
     }
 
     /// The device's health and statistics.
@@ -172,6 +187,12 @@ impl Seat {
         if matches!(lanes.home, Home::Core(cpu) if self.engine.core(cpu).is_none()) {
             lanes.home = Home::Auto;
         }
+        // A lane takes up a new quota, and an own thread its nice value, only as it is placed.
+        let next_quota = lock(&self.next_quota).take();
+        let is_retuned = next_quota.is_some();
+        if let Some(quota) = next_quota {
+            (lanes.quota, lanes.own_thread) = (Arc::new(quota), Weak::new());
+        }
         let (home, mut moved) = (lanes.home, false);
         let outcome = self.relocate(lanes, |key, thread| {
             let to = match moves.get(&key).filter(|_| home == Home::Auto) {
@@ -179,7 +200,7 @@ impl Seat {
                 _ => thread.is_retired().then_some(home),
             };
             moved |= to.is_some();
-            to
+            to.or(is_retuned.then(|| thread.core.map_or(Home::Thread, Home::Core)))
         });
         self.vitals.counters.moves.add(moved.into());
         outcome
@@ -232,7 +253,7 @@ impl Seat {
         if let Some(thread) = core.or_else(|| lanes.own_thread.upgrade()) {
             return Ok(thread);
         }
-        let thread = self.engine.own_thread(&self.name, self.quota.nice())?;
+        let thread = self.engine.own_thread(&self.name, lanes.quota.nice())?;
         lanes.own_thread = Arc::downgrade(&thread);
         Ok(thread)
     }
@@ -245,7 +266,7 @@ impl Seat {
         thread: Arc<Thread>,
         gauge: &'static Gauge,
     ) -> Result<(), (Box<dyn Lane>, io::Error)> {
-        let quota = self.quota.clone();
+        let quota = lanes.quota.clone();
         let placed = thread.poller.adopt(lane, Account { gauge, quota })?;
         gauge.set_post(Some(Post {
             thread: thread.id,
@@ -261,5 +282,14 @@ impl Seat {
             },
         );
         Ok(())
+    }
+}
+
+impl Drop for Seat {
+    /// Its lanes have all been removed.
+    fn drop(&mut self) {
+        for gauge in lock(&self.gauges).values() {
+            self.engine.board.release(gauge);
+        }
     }
 }

@@ -6,8 +6,9 @@ use skvm_vring::Reader;
 
 use crate::frame::{ETHERNET_LEN, ETHERTYPE_VLAN, Frame, Head, MAX_BODY_LEN, VLAN_MASK};
 use crate::offload::{FIELDS_LEN, HEADER_LEN, Offload, Offloads};
-use crate::port::{Refusal, Sink};
-use crate::switch::{Plug, Route};
+use crate::plug::{Plug, View};
+use crate::port::{Port, Refusal, Sink};
+use crate::switch::{Route, Table};
 
 /// The most frames in a batch: one for each bit of a [`Choice`].
 const BATCH: usize = 64;
@@ -90,6 +91,7 @@ pub(crate) struct Scratch {
     receivers: Vec<(usize, u64)>,
     /// A frame whose offloads we finish ourselves.
     packet: Vec<u8>,
+    pub(crate) view: View,
 }
 
 /// The latest untagged frame's header and fate. The next is most often of the same flow.
@@ -102,12 +104,16 @@ struct Verdict {
 }
 
 pub(crate) struct Batch<'a> {
-    from: &'a Plug,
+    switch: &'a Table,
+    /// The sender's port, and its position in `switch`.
+    port: &'a Port,
+    from: usize,
     /// The length of the sender's virtio-net headers.
     header_len: usize,
     /// The offloads that the sender may use.
     allowed: Offloads,
-    scratch: &'a mut Scratch,
+    receivers: &'a mut Vec<(usize, u64)>,
+    packet: &'a mut Vec<u8>,
     frames: ArrayVec<Frame<'a>, BATCH>,
     latest: Option<Verdict>,
     taken: usize,
@@ -128,11 +134,15 @@ impl<'a> Batch<'a> {
         scratch: &'a mut Scratch,
     ) -> Self {
         scratch.receivers.clear();
+        let (switch, from) = scratch.view.of(from);
         Self {
+            switch,
+            port: &switch.ports[from],
             from,
             header_len,
             allowed,
-            scratch,
+            receivers: &mut scratch.receivers,
+            packet: &mut scratch.packet,
             frames: ArrayVec::new(),
             latest: None,
             taken: 0,
@@ -176,7 +186,7 @@ impl<'a> Batch<'a> {
         };
         let (header_len, has_offloads) = (self.header_len, self.allowed != Offloads::NONE);
         let link_len = usize::from(ETHERNET_LEN);
-        let (mtu, first) = (self.from.port().mtu, self.frames.len());
+        let (mtu, first) = (self.port.mtu, self.frames.len());
         let mut cost = self.cost;
         // A frame costs more than its bytes, so this errs on the safe side.
         let most_cost = cost
@@ -205,7 +215,7 @@ impl<'a> Batch<'a> {
         }
         let count = self.frames.len() - first;
         if count > 0 {
-            self.scratch.receivers[receiver].1 |= u64::MAX >> (BATCH - count) << first;
+            self.receivers[receiver].1 |= u64::MAX >> (BATCH - count) << first;
             self.taken += count;
             self.bytes += cost - self.cost - count * (FRAME_COST - link_len);
             self.cost = cost;
@@ -223,13 +233,13 @@ impl<'a> Batch<'a> {
         self.taken += 1;
         self.bytes += packet.len();
         if let Err(why) = self.check(&fields, packet) {
-            self.from.port().counters.refuse(why);
+            self.port.counters.refuse(why);
         }
     }
 
     #[inline(always)]
     fn check(&mut self, fields: &[u8; FIELDS_LEN], mut body: Reader<'a>) -> Result<(), Refusal> {
-        let (Plug { switch, port: from }, port) = (self.from, self.from.port());
+        let (switch, from, port) = (self.switch, self.from, self.port);
         let mut head = Head::read(&mut body).ok_or(Refusal::Malformed)?;
         let tagged = head.ethertype() == ETHERTYPE_VLAN;
         let tag = port.admit(&mut head, &mut body)?;
@@ -242,7 +252,7 @@ impl<'a> Batch<'a> {
             return Err(Refusal::Oversize);
         }
         let vlan = tag & VLAN_MASK;
-        let route = switch.route(*from, &head, vlan)?;
+        let route = switch.route(from, &head, vlan)?;
         let bit = 1 << self.frames.len();
         self.frames.push(Frame {
             head,
@@ -252,9 +262,9 @@ impl<'a> Batch<'a> {
         });
 
         let (mut reached, mut receiver) = (0, 0);
-        let receivers = &mut self.scratch.receivers;
+        let receivers = &mut *self.receivers;
         // They are kept in the order of their ports, so that a flood finds each quickly.
-        switch.reach(*from, route, vlan).for_each(|to| {
+        switch.reach(from, route, vlan).for_each(|to| {
             receiver = receivers
                 .binary_search_by_key(&to, |&(port, _)| port)
                 .unwrap_or_else(|at| {
@@ -285,17 +295,17 @@ impl<'a> Batch<'a> {
     /// Copies each frame to its receivers, and says what was taken from the sender.
     #[inline(always)]
     pub(crate) fn deliver(&mut self) -> Work {
-        let Scratch { receivers, packet } = self.scratch;
-        let counters = &self.from.port().counters;
+        let (receivers, packet) = (&*self.receivers, &mut *self.packet);
+        let counters = &self.port.counters;
         counters.tx_packets.add(self.taken as u64);
         counters.tx_bytes.add(self.bytes as u64);
         for &(to, bits) in receivers.iter() {
-            let port = &self.from.switch.ports[to];
+            let port = &*self.switch.ports[to];
             let frames = Choice {
                 frames: &self.frames,
                 bits,
             };
-            match &port.sink {
+            match &*port.sink {
                 Sink::Guest(receiver) => receiver.deliver(port, counters, frames, packet),
                 Sink::Tap(tap) => tap.deliver(port, counters, frames),
             }

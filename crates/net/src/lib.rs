@@ -11,6 +11,7 @@ mod flow;
 mod frame;
 mod nic;
 mod offload;
+mod plug;
 mod port;
 mod receive;
 mod software;
@@ -20,6 +21,7 @@ mod tap;
 mod transmit;
 
 pub use nic::{Nic, NicOptions};
+pub use plug::Plug;
 pub use port::{Counters, Mac, Port, PortOptions};
-pub use switch::{Plug, Switch};
+pub use switch::Switch;
 pub use tap::TapLane;

@@ -9,9 +9,9 @@ use virtio_bindings::virtio_net::{
     VIRTIO_NET_F_MQ, VIRTIO_NET_F_MRG_RXBUF, VIRTIO_NET_F_MTU,
 };
 
+use crate::plug::Plug;
 use crate::port::Sink;
 use crate::receive::Receiver;
-use crate::switch::Plug;
 use crate::tap::TapLane;
 use crate::transmit::Transmitter;
 
@@ -40,7 +40,7 @@ impl Nic {
     }
 
     fn receiver(&self) -> &Receiver {
-        match &self.plug.port().sink {
+        match &*self.plug.port().sink {
             Sink::Guest(receiver) => receiver,
             Sink::Tap(_) => unreachable!("a NIC is plugged into a guest's port"),
         }

@@ -1,6 +1,8 @@
 //! A port: what may enter the switch through it, and where frames for it go.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use skvm_iocore::counters;
 use skvm_vring::Reader;
@@ -104,6 +106,7 @@ pub(crate) enum Sink {
 }
 
 /// Which tags a port takes.
+#[derive(Clone)]
 pub(crate) enum Trunk {
     /// These VLANs, in rising order.
     Only(Vec<u16>),
@@ -114,7 +117,10 @@ pub(crate) enum Trunk {
 }
 
 /// A port of a switch: a guest's NIC, or a tap of the host's.
+#[derive(Clone)]
 pub struct Port {
+    /// No other port has had it.
+    pub(crate) id: usize,
     /// In rising order.
     pub(crate) macs: Vec<u64>,
     pub(crate) mac_filter: bool,
@@ -122,8 +128,13 @@ pub struct Port {
     /// The VLAN of its untagged frames. VLAN 0 is the switch's untagged network.
     pub(crate) vlan: u16,
     pub(crate) trunk: Trunk,
-    pub(crate) sink: Sink,
+    pub(crate) sink: Arc<Sink>,
     pub(crate) counters: Arc<Counters>,
+}
+
+fn new_id() -> usize {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    NEXT.fetch_add(1, Relaxed)
 }
 
 impl Port {
@@ -134,12 +145,13 @@ impl Port {
         macs.sort_unstable();
         trunk.sort_unstable();
         Self {
+            id: new_id(),
             macs,
             mac_filter: options.mac_filter,
             mtu: options.mtu.into(),
             vlan: options.vlan.unwrap_or(0),
             trunk: Trunk::Only(trunk),
-            sink: Sink::Guest(Receiver::new(options.queues.into())),
+            sink: Sink::Guest(Receiver::new(options.queues.into())).into(),
             counters: Arc::default(),
         }
     }
@@ -147,12 +159,13 @@ impl Port {
     /// The port of a tap, behind which any address and any VLAN may be.
     pub fn tap() -> Self {
         Self {
+            id: new_id(),
             macs: Vec::new(),
             mac_filter: false,
             mtu: MAX_BODY_LEN,
             vlan: 0,
             trunk: Trunk::All,
-            sink: Sink::Tap(TapSink::default()),
+            sink: Sink::Tap(TapSink::default()).into(),
             counters: Arc::default(),
         }
     }
@@ -177,6 +190,13 @@ impl Port {
             (Trunk::Only(vlans), vlan) if vlans.binary_search(&vlan).is_err() => Err(Refusal::Vlan),
             _ => Ok(tag),
         }
+    }
+
+    /// Whether it is a guest's that takes no frames here: it is off or paused, has no driver, or
+    /// runs on another host.
+    #[inline]
+    pub(crate) fn is_away(&self) -> bool {
+        matches!(&*self.sink, Sink::Guest(receiver) if !receiver.is_running())
     }
 
     /// Whether frames of `vlan` may leave through it.

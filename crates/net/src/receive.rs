@@ -49,6 +49,12 @@ impl Receiver {
         self.slots.len()
     }
 
+    /// Whether any queue runs.
+    #[inline(always)]
+    pub(crate) fn is_running(&self) -> bool {
+        self.running.load(Relaxed) != 0
+    }
+
     pub(crate) fn start(&self, queue: usize, mut ring: Ring) {
         ring.queue.disable_kicks();
         *lock(&self.slots[queue].0) = Some(ring);

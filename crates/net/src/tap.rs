@@ -12,8 +12,8 @@ use skvm_vring::Reader;
 use crate::batch::{Batch, Choice, Scratch};
 use crate::frame::{ETHERNET_LEN, Frame, MAX_BODY_LEN, TAG_LEN};
 use crate::offload::{HEADER_LEN, Offloads};
+use crate::plug::Plug;
 use crate::port::{Counters, Port, Refusal, Sink};
-use crate::switch::Plug;
 
 /// Room for the longest frame, and one byte more: a longer one is then seen to be oversize.
 const READ_LEN: usize = HEADER_LEN + (ETHERNET_LEN + TAG_LEN) as usize + MAX_BODY_LEN + 1;
@@ -72,7 +72,7 @@ impl TapLane {
     /// non-blocking, and has 12-byte virtio-net headers. If it vanishes, `vitals` is told.
     pub fn new(tap: OwnedFd, plug: Plug, vitals: Arc<Vitals>) -> Self {
         let tap = Arc::new(tap);
-        if let Sink::Tap(sink) = &plug.port().sink {
+        if let Sink::Tap(sink) = &*plug.port().sink {
             *lock(&sink.0) = Arc::downgrade(&tap);
         }
         Self {

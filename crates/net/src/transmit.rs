@@ -6,7 +6,7 @@ use skvm_iocore::{Lane, Progress, Ring, Work, burn};
 
 use crate::batch::{Batch, Scratch};
 use crate::offload::{Offloads, header_len};
-use crate::switch::Plug;
+use crate::plug::Plug;
 
 /// The most frames taken in one poll. With more, the guests wait longer for each to be
 /// published than the larger batch saves.
@@ -97,6 +97,11 @@ impl Lane for Transmitter {
 
     fn sources(&self) -> Vec<RawFd> {
         vec![self.ring.kick()]
+    }
+
+    fn arm(&mut self) -> bool {
+        self.scratch.view.close();
+        self.ring.enable_kicks()
     }
 
     fn ring(&mut self) -> Option<&mut Ring> {

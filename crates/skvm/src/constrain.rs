@@ -73,6 +73,6 @@ impl Command {
         } else {
             client::constrain
         };
-        Ok(order(&options.config.load()?.control_socket(), constraint)?)
+        Ok(order(&options.config.control_socket()?, constraint)?)
     }
 }

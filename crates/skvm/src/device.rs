@@ -1,15 +1,48 @@
 //! `skvm device`: orders for one device of a running daemon.
 
+use std::path;
+
 use skvm_control::client;
-use skvm_control::message::Place;
+use skvm_control::config::{Addition, DeviceKind};
+use skvm_control::message::{Edit, Place};
 use skvm_host::cpu::Cpu;
 
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;
+use crate::reload::Options;
 
 /// Change one device of a running daemon
 #[derive(clap::Subcommand)]
 pub enum Command {
+    /// Add a NIC or a disk, without editing the config
+    ///
+    /// The command returns once QEMU can connect. To add the same device again changes nothing,
+    /// and to add it with other keys changes it. It is kept in run_dir, so it outlasts reloads and
+    /// restarts of the daemon, but not a reboot of the host.
+    ///
+    /// Example: skvm device add net web2 mac=52:54:00:00:00:02 trunk=10,20
+    Add {
+        #[command(flatten)]
+        options: Options,
+        /// What it is
+        #[arg(value_name = "net|disk", value_parser = kind)]
+        kind: DeviceKind,
+        /// Its name
+        name: String,
+        /// Any key of a [[net]] or a [[disk]]. A NIC needs `mac`, and a disk `path`
+        #[arg(value_name = "KEY=VALUE", value_parser = key)]
+        keys: Vec<(String, String)>,
+    },
+    /// Remove a device that `skvm device add` has added
+    ///
+    /// The command returns once its socket is gone, and its image or tap is closed. It is no
+    /// mistake if there is no such device.
+    Remove {
+        #[command(flatten)]
+        options: Options,
+        /// Its name
+        name: String,
+    },
     /// Hand a device to another I/O core, or to a thread of its own
     ///
     /// The guest keeps running, and no request is lost or reordered. The command returns once
@@ -30,13 +63,45 @@ pub enum Command {
 impl Command {
     /// Gives the order, and waits until it is carried out.
     pub fn run(self) -> Result<(), Failure> {
-        let Self::Move { config, name, to } = self;
-        Ok(client::move_device(
-            &config.load()?.control_socket(),
-            &name,
-            to,
-        )?)
+        match self {
+            Self::Add {
+                options,
+                kind,
+                name,
+                keys,
+            } => {
+                let edit = Edit::Add(Addition { kind, name, keys });
+                options.change(&options.config.control_socket()?, edit)
+            }
+            Self::Remove { options, name } => {
+                options.change(&options.config.control_socket()?, Edit::Remove(name))
+            }
+            Self::Move { config, name, to } => {
+                Ok(client::move_device(&config.control_socket()?, &name, to)?)
+            }
+        }
     }
+}
+
+fn kind(text: &str) -> Result<DeviceKind, &'static str> {
+    match text.to_ascii_lowercase().as_str() {
+        "net" => Ok(DeviceKind::Net),
+        "disk" => Ok(DeviceKind::Disk),
+        _ => Err("expected `net` or `disk`"),
+    }
+}
+
+fn key(text: &str) -> Result<(String, String), &'static str> {
+    let (key, value) = text
+        .split_once('=')
+        .ok_or("expected KEY=VALUE, such as mtu=9000")?;
+    // The daemon has another working folder. It refuses the paths that are left as they are.
+    let is_path = matches!(key, "path" | "connect") && !value.starts_with('~');
+    let value = match path::absolute(value).ok().filter(|_| is_path) {
+        Some(path) => path.to_str().ok_or("expected a path in UTF-8")?.to_owned(),
+        None => value.to_owned(),
+    };
+    Ok((key.to_owned(), value))
 }
 
 fn place(text: &str) -> Result<Place, &'static str> {

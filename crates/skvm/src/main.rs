@@ -11,6 +11,7 @@ mod model;
 mod output;
 mod placement;
 mod plot;
+mod reload;
 mod serve;
 mod status;
 mod table;
@@ -41,6 +42,7 @@ enum Command {
     Init(adopt::init::Command),
     Check(adopt::check::Command),
     Serve(serve::Command),
+    Reload(reload::Command),
     Demo(demo::Command),
     Args(args::Command),
     Status(status::Command),
@@ -66,6 +68,7 @@ fn main() -> ExitCode {
         Command::Serve(command) => command.run(),
         Command::Worker => serve::work(),
         Command::Scribe => serve::transcribe(),
+        Command::Reload(command) => command.run(),
         Command::Demo(command) => command.run(),
         Command::Args(command) => command.run(),
         Command::Status(command) => command.run(),

@@ -34,7 +34,7 @@ struct Document {
 impl Command {
     /// Asks the daemon, and prints its answer.
     pub fn run(self) -> Result<(), Failure> {
-        let status = client::status(&self.config.load()?.control_socket())?;
+        let status = client::status(&self.config.control_socket()?)?;
         let (schema, report) = (status.schema, status.placement);
         if self.json {
             return output::print_json(&Document { schema, report });

@@ -10,13 +10,16 @@ pub fn libvirt(config: &Config, names: &[&str], options: &Options) -> Result<Str
     let mut disks = 0;
     for device in select(config, names)? {
         let id = device.id();
-        let socket = escape(&config.socket(device.name()).to_string_lossy());
+        let socket = escape(&config.socket_of(device).to_string_lossy());
         match device {
             Device::Net(net) => {
                 devices += &format!(
                     include_str!("templates/interface.xml"),
                     id = id,
-                    socket = socket,
+                    source = match net.connect {
+                        Some(_) => format!(include_str!("templates/server.xml"), socket = socket),
+                        None => format!(include_str!("templates/client.xml"), socket = socket),
+                    },
                     mac = net.mac,
                     queues = net.queues.unwrap_or(1),
                     rx_queue_size = RX_QUEUE_SIZE,
@@ -29,6 +32,9 @@ pub fn libvirt(config: &Config, names: &[&str], options: &Options) -> Result<Str
                     mtu = property("host_mtu", net.mtu),
                     vectors = property("vectors", options.emulated.then_some(0)),
                 );
+            }
+            Device::Disk(disk) if disk.connect.is_some() => {
+                return Err(Error::DiskConnects(disk.name.clone()));
             }
             Device::Disk(disk) => {
                 devices += &format!(

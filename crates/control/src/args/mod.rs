@@ -10,7 +10,7 @@ use std::fmt::Write;
 pub use self::libvirt::libvirt;
 pub use self::options::{MemorySize, Options, QemuVersion};
 pub use self::qemu::qemu;
-use crate::config::{Config, Disk, Link, Net};
+use crate::config::{Config, Device, Link, Net};
 use crate::spelling::nearest;
 
 /// A full receive ring drops frames, so a NIC gets the largest that QEMU allows.
@@ -33,6 +33,9 @@ pub enum Error {
     /// A device was asked for twice.
     #[error("{0:?} is named twice, but a device serves one front end; name it once")]
     Twice(String),
+    /// The disk connects to its front end, and libvirt cannot make QEMU listen for a disk.
+    #[error("libvirt cannot make QEMU listen for a disk; remove `connect` from {0:?}")]
+    DiskConnects(String),
     /// The text is no size of memory.
     #[error("{0:?} is no size of memory; write a whole number of M, G or T, such as 512M or 4G")]
     MemorySize(String),
@@ -44,20 +47,7 @@ pub enum Error {
     QemuVersion(String),
 }
 
-#[derive(Clone, Copy)]
-enum Device<'a> {
-    Net(&'a Net),
-    Disk(&'a Disk),
-}
-
-impl<'a> Device<'a> {
-    fn name(self) -> &'a str {
-        match self {
-            Self::Net(net) => &net.name,
-            Self::Disk(disk) => &disk.name,
-        }
-    }
-
+impl Device<'_> {
     /// An id that QEMU and libvirt accept. No two names get the same one.
     fn id(self) -> String {
         let mut id = String::from("skvm-");
@@ -74,8 +64,7 @@ impl<'a> Device<'a> {
 
 /// The devices called `names`, in that order.
 fn select<'a>(config: &'a Config, names: &[&str]) -> Result<Vec<Device<'a>>, Error> {
-    let nets = config.nets.iter().map(Device::Net);
-    let all = nets.chain(config.disks.iter().map(Device::Disk));
+    let all = config.devices();
     let by_name: HashMap<_, _> = all.map(|device| (device.name(), device)).collect();
     let mut seen = HashSet::new();
     let find = |&name| match by_name.get(name) {

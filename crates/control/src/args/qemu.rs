@@ -18,12 +18,11 @@ pub fn qemu(config: &Config, names: &[&str], options: &Options) -> Result<Vec<St
     };
     for device in select(config, names)? {
         let id = device.id();
-        let socket = config.socket(device.name());
+        let socket = config.socket_of(device);
         let path = socket.to_string_lossy().replace(',', ",,");
-        pairs.push((
-            "-chardev",
-            format!("socket,id={id},path={path},{reconnect}"),
-        ));
+        // A listening QEMU still waits for the back end, but only when it sets the device up.
+        let role = device.connect().map_or(reconnect, |_| "server=on,wait=off");
+        pairs.push(("-chardev", format!("socket,id={id},path={path},{role}")));
         match device {
             Device::Net(net) => {
                 let queues = net.queues.unwrap_or(1);

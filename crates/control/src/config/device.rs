@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use super::table::{DISK, NET, SWITCH, Table, Unique, Value};
 use super::{
-    Config, Disk, Error, Format, Link, MAX_DEVICES, MAX_MTU, MAX_QUEUES, Mac, Net, Problem,
-    RingLayout, Switch, share,
+    Config, Disk, Error, Format, Link, MAX_DEVICES, MAX_MTU, MAX_QUEUES, MAX_SWITCHES, Mac, Net,
+    Problem, RingLayout, Switch, share,
 };
 use crate::spelling::nearest;
 
@@ -25,17 +25,24 @@ const MAX_BURN_CYCLES: u32 = 1_000_000;
 /// IEEE 802.1Q reserves 0 and 4095.
 const VLANS: RangeInclusive<u16> = 1..=4094;
 
-/// Adds the switches, NICs and disks of `top` to `config`.
-pub(super) fn add_all(top: Table<'_>, config: &mut Config) -> Result<(), Error> {
+/// Gives `config` the switches of the files `switches`, and the NICs and disks of `devices`.
+pub(super) fn add_all<'a>(
+    switches: &[Table<'a>],
+    devices: &[Table<'a>],
+    config: &mut Config,
+) -> Result<(), Error> {
     let mut taken = Taken {
         switches: HashSet::new(),
         names: Unique::new("device name"),
+        sockets: Unique::new("socket"),
         taps: Unique::new("tap"),
         macs: Unique::new("MAC address"),
         macs_on_link: Unique::new("MAC address"),
     };
-    config.switches = taken.switches(top)?;
-    let (nets, disks) = (top.tables("net", &NET)?, top.tables("disk", &DISK)?);
+    config.switches = taken.switches(switches)?;
+    (config.nets, config.disks) = (Vec::new(), Vec::new());
+    let nets = Table::gather(devices, "net", &NET)?;
+    let disks = Table::gather(devices, "disk", &DISK)?;
     if let Some(table) = nets.iter().chain(&disks).nth(MAX_DEVICES) {
         return Err(table.mistake(Problem::TooManyDevices));
     }
@@ -63,6 +70,7 @@ pub(super) fn check_socket(path: PathBuf, cause: Value<'_>) -> Result<(), Error>
 struct Taken<'a> {
     switches: HashSet<&'a str>,
     names: Unique<'a, &'a str>,
+    sockets: Unique<'a, PathBuf>,
     taps: Unique<'a, &'a str>,
     macs: Unique<'a, Mac>,
     /// Allowed addresses may recur on another link, as a virtual router's does.
@@ -70,10 +78,13 @@ struct Taken<'a> {
 }
 
 impl<'a> Taken<'a> {
-    fn switches(&mut self, top: Table<'a>) -> Result<Vec<Switch>, Error> {
+    fn switches(&mut self, tops: &[Table<'a>]) -> Result<Vec<Switch>, Error> {
         let mut names = Unique::new("switch name");
         let mut switches = Vec::new();
-        for table in top.tables("switch", &SWITCH)? {
+        for table in Table::gather(tops, "switch", &SWITCH)? {
+            if switches.len() == MAX_SWITCHES {
+                return Err(table.mistake(Problem::TooManySwitches));
+            }
             let value = table.require("name")?;
             let name = value.name()?;
             names.claim(name, value)?;
@@ -96,6 +107,15 @@ impl<'a> Taken<'a> {
         let name = value.name()?;
         check_socket(config.socket(name), value)?;
         self.names.claim(name, value)?;
+        let (socket, cause) = match table.get("connect") {
+            Some(connect) => (connect.path()?, connect),
+            None => (config.socket(name), value),
+        };
+        if socket == config.control_socket() {
+            return Err(cause.expected("a socket of QEMU's, but this is the daemon's own"));
+        }
+        check_socket(socket.clone(), cause)?;
+        self.sockets.claim(socket, cause)?;
         Ok(name.to_owned())
     }
 
@@ -164,6 +184,7 @@ impl<'a> Taken<'a> {
         Ok(Net {
             name,
             mac,
+            connect: table.read("connect", Value::path)?,
             link,
             queues: queues(table)?,
             mtu: table.read("mtu", |value| value.number(MIN_MTU..=MAX_MTU))?,
@@ -221,6 +242,7 @@ fn disk(table: Table<'_>, name: String) -> Result<Disk, Error> {
         _ => Err(value.expected("512 or 4096, without quotes")),
     })?;
     Ok(Disk {
+        connect: table.read("connect", Value::path)?,
         path: table.require("path")?.path()?,
         format: table.read("format", |value| match value.toml().as_str() {
             Some(text) if text.eq_ignore_ascii_case("raw") => Ok(Format::Raw),

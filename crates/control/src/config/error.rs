@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use skvm_host::cpu::{Cpu, ListError};
 
-use super::{MAX_DEVICES, MAX_FILE_LEN, MacError, VERSION};
+use super::{COMPAT, MAX_DEVICES, MAX_FILE_LEN, MAX_FILES, MAX_SWITCHES, MacError, VERSION};
 
 /// Why a config was not loaded.
 #[derive(Debug, thiserror::Error)]
@@ -16,6 +16,29 @@ pub enum Error {
     /// The file is over [`MAX_FILE_LEN`].
     #[error("{} is larger than a config may be, {} MiB; is it the right file?", .0.display(), MAX_FILE_LEN >> 20)]
     TooLarge(PathBuf),
+    /// A drop-in file, or their folder, cannot be read.
+    #[error("cannot read {}: {}; make it readable, or move it away", .0.display(), .1)]
+    ReadFurther(PathBuf, io::Error),
+    /// With this file, the config is over [`MAX_FILE_LEN`].
+    #[error("with {}, the config's files are over {} MiB together; give some devices to another daemon", .0.display(), MAX_FILE_LEN >> 20)]
+    TooLargeTogether(PathBuf),
+    /// The folder has over [`MAX_FILES`] entries.
+    #[error("{} holds over {MAX_FILES} files; clear it out", .0.display())]
+    TooManyFiles(PathBuf),
+    /// The file of an added device may not be the daemon's own work.
+    #[error("{} could have been written by another user than the daemon's; remove it, and use `skvm device add`", .0.display())]
+    Foreign(PathBuf),
+    /// The device is in this file of the operator's, which `skvm device` does not change.
+    #[error("{:?} is defined in {}; edit that file, and run `skvm reload`", .0, .1.display())]
+    NotAdded(String, PathBuf),
+    /// A key on the command line is wrong.
+    #[error("{subject}: {problem}")]
+    Key {
+        /// The key and its value.
+        subject: String,
+        /// What is wrong with that.
+        problem: Box<Problem>,
+    },
     /// The host's CPUs are unknown, so the pool cannot be checked.
     #[error("cannot list the CPUs: {0}; mount /sys")]
     Cpus(io::Error),
@@ -45,6 +68,9 @@ pub enum Problem {
     /// The file is for a later skvm.
     #[error("this skvm reads configs of version {VERSION}; upgrade skvm")]
     LaterVersion,
+    /// The features of a later skvm are asked for.
+    #[error("this skvm offers features up to `compat = {COMPAT}`; upgrade skvm, or lower the key")]
+    LaterCompat,
     /// The table configures something that this build lacks.
     #[error("this version has no {0}; remove the table")]
     Unsupported(&'static str),
@@ -79,6 +105,16 @@ pub enum Problem {
         what: &'static str,
         /// The line of its first use.
         first: usize,
+    },
+    /// The value must be unique, and another file has it.
+    #[error("duplicate {what}, also used at {}:{line}; give each its own", path.display())]
+    DuplicateElsewhere {
+        /// What kind of value it is.
+        what: &'static str,
+        /// The other file.
+        path: PathBuf,
+        /// Its line.
+        line: usize,
     },
     /// The value contradicts another key.
     #[error("cannot go with {other} on line {line}, since {why}; change or remove one of them")]
@@ -128,4 +164,7 @@ pub enum Problem {
     /// There are more than [`MAX_DEVICES`].
     #[error("one daemon serves at most {MAX_DEVICES} devices; give the rest to another")]
     TooManyDevices,
+    /// There are more than [`MAX_SWITCHES`].
+    #[error("one daemon has at most {MAX_SWITCHES} switches; keep NICs apart with `vlan` instead")]
+    TooManySwitches,
 }

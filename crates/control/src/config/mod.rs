@@ -1,5 +1,6 @@
 //! The config, checked and with its defaults filled in.
 
+mod added;
 mod device;
 mod error;
 mod mac;
@@ -8,6 +9,7 @@ mod parse;
 mod placement;
 mod share;
 mod source;
+mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -16,26 +18,35 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use skvm_host::cpu::{self, Cpu};
+use skvm_host::cpu::Cpu;
 
+pub use self::added::{Addition, DeviceKind};
 pub use self::error::{Error, Problem};
 pub use self::mac::{Mac, MacError};
 pub use self::metrics::Metrics;
 pub use self::placement::{Placement, Scope};
 pub use self::share::Share;
-use self::source::Source;
+pub use self::sources::Sources;
 use crate::sample::Aim;
 
 /// The version of the config's format that this build reads.
 pub const VERSION: u32 = 1;
-/// The largest config file, in bytes.
+/// The latest set of features that this build can offer.
+pub const COMPAT: u32 = 1;
+/// The most bytes in all the files of a config.
 pub const MAX_FILE_LEN: usize = 4 << 20;
 /// The most NICs and disks, together.
 pub const MAX_DEVICES: usize = 4096;
+/// The most switches.
+pub const MAX_SWITCHES: usize = 4096;
+/// The most entries in a folder of drop-in files.
+pub const MAX_FILES: usize = 16_384;
 /// The most queue pairs of a NIC, and request queues of a disk.
 pub const MAX_QUEUES: u16 = 32;
 /// The largest MTU.
 pub const MAX_MTU: u16 = 9000;
+
+const CONTROL: &str = "control";
 
 /// A whole config. Every value in it has passed its checks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -44,6 +55,8 @@ pub struct Config {
     pub run_dir: PathBuf,
     /// The id of a group that may connect to the devices, besides the daemon's user.
     pub socket_group: Option<u32>,
+    /// Which set of features front ends are offered.
+    pub compat: u32,
     /// The I/O cores.
     pub cores: Cores,
     /// Whose threads are moved, and where.
@@ -61,13 +74,35 @@ pub struct Config {
 }
 
 impl Config {
-    /// Reads the file at `path`, and checks it against this host's CPUs and groups.
+    /// Reads the file at `path`, its drop-in files and the devices that were added to its daemon,
+    /// and checks them against this host's CPUs and groups.
     /// Images and taps are not looked for: an absent one fails only its own device.
     pub fn load(path: &Path) -> Result<Self, Error> {
-        let source = Source::read(path)?;
-        // A CPU of the pool that goes offline must not stop every command, and the next start.
-        let present = cpu::present(Path::new("/")).map_err(Error::Cpus)?;
-        parse::config(&source, &present)
+        Sources::read(path)?.parse()
+    }
+
+    /// The same for the file at `path` alone.
+    pub fn load_alone(path: &Path) -> Result<Self, Error> {
+        Sources::read_alone(path)?.parse()
+    }
+
+    /// The control socket that the file at `path` names, if that much can be told in spite of a
+    /// mistake in the config.
+    pub fn salvage_control_socket(path: &Path) -> Option<PathBuf> {
+        let source = source::Source::read(path).ok()?;
+        Some(parse::salvage_run_dir(&source)?.join(CONTROL))
+    }
+
+    /// The NICs, then the disks.
+    pub fn devices(&self) -> impl Iterator<Item = Device<'_>> {
+        let nets = self.nets.iter().map(Device::Net);
+        nets.chain(self.disks.iter().map(Device::Disk))
+    }
+
+    /// Where `device` and its front end meet.
+    pub fn socket_of(&self, device: Device<'_>) -> PathBuf {
+        let connect = device.connect();
+        connect.map_or_else(|| self.socket(device.name()), Path::to_owned)
     }
 
     /// Where the device `name` listens.
@@ -77,7 +112,42 @@ impl Config {
 
     /// Where the daemon answers commands. No device's socket can have this name.
     pub fn control_socket(&self) -> PathBuf {
-        self.run_dir.join("control")
+        self.run_dir.join(CONTROL)
+    }
+}
+
+/// A NIC or a disk.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Device<'a> {
+    /// A `[[net]]`.
+    Net(&'a Net),
+    /// A `[[disk]]`.
+    Disk(&'a Disk),
+}
+
+impl<'a> Device<'a> {
+    /// Its name.
+    pub fn name(self) -> &'a str {
+        match self {
+            Self::Net(net) => &net.name,
+            Self::Disk(disk) => &disk.name,
+        }
+    }
+
+    /// Its weight and limits.
+    pub fn share(self) -> Share {
+        match self {
+            Self::Net(net) => net.share,
+            Self::Disk(disk) => disk.share,
+        }
+    }
+
+    /// The socket that its front end listens on, if it does not listen itself.
+    pub fn connect(self) -> Option<&'a Path> {
+        match self {
+            Self::Net(net) => net.connect.as_deref(),
+            Self::Disk(disk) => disk.connect.as_deref(),
+        }
     }
 }
 
@@ -151,6 +221,8 @@ pub struct Net {
     pub name: String,
     /// Its own address.
     pub mac: Mac,
+    /// The socket that its front end listens on, if it does not listen itself.
+    pub connect: Option<PathBuf>,
     /// What it is plugged into.
     pub link: Link,
     /// Queue pairs. Unset: `args` asks for one, and up to [`MAX_QUEUES`] are served.
@@ -190,6 +262,8 @@ pub enum Format {
 pub struct Disk {
     /// Its name, which is also its socket's.
     pub name: String,
+    /// The socket that its front end listens on, if it does not listen itself.
+    pub connect: Option<PathBuf>,
     /// A raw image or a block device; absolute.
     pub path: PathBuf,
     /// Its format. Unset: raw, unless it looks like another.

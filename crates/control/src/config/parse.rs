@@ -9,8 +9,8 @@ use toml::de::DeTable;
 
 use super::device::{self, check_socket};
 use super::source::Source;
-use super::table::{CORES, PLACEMENT, TOP, Table, Unique, VM, Value};
-use super::{Config, Cores, Error, Placement, Problem, VERSION, Vm, placement};
+use super::table::{CORES, DROP_IN, PLACEMENT, TOP, Table, Unique, VM, Value};
+use super::{COMPAT, Config, Cores, Error, Placement, Problem, Sources, VERSION, Vm, placement};
 use crate::sample::Aim;
 
 pub(super) const DEFAULT_RUN_DIR: &str = "/run/skvm";
@@ -24,31 +24,65 @@ const MAX_PID: u32 = 1 << 22;
 /// Tables that are reserved for parts which this build lacks.
 const UNSUPPORTED: [(&str, &str); 2] = [("rdma", "vRDMA device"), ("guard", "guard")];
 
-/// Checks `source` for a host with the CPUs `present`, which rise.
-pub(super) fn config(source: &Source, present: &[Cpu]) -> Result<Config, Error> {
-    let document = DeTable::parse(&source.text).map_err(|error| {
-        let offset = error.span().map_or(0, |span| span.start);
-        source.mistake_on_line(offset, Problem::Syntax(error.message().replace('\n', "; ")))
-    })?;
-    let top = Table::top(source, document.get_ref());
-    // A later version may have keys that we lack, so it is looked at first.
-    top.read("version", version)?;
-    for (key, part) in UNSUPPORTED {
-        if let Some(value) = top.get(key) {
-            return Err(value.mistake_in_header(Problem::Unsupported(part)));
-        }
+/// A file that is TOML.
+struct Document<'a> {
+    source: &'a Source,
+    entries: DeTable<'a>,
+}
+
+impl<'a> Document<'a> {
+    fn parse(source: &'a Source) -> Result<Self, Error> {
+        let entries = DeTable::parse(&source.text).map_err(|error| {
+            let offset = error.span().map_or(0, |span| span.start);
+            source.mistake_on_line(offset, Problem::Syntax(error.message().replace('\n', "; ")))
+        })?;
+        let entries = entries.into_inner();
+        Ok(Self { source, entries })
     }
-    top.check_keys(&TOP)?;
+
+    /// The main file, and then the others.
+    fn parse_all(sources: &'a Sources) -> Result<Vec<Self>, Error> {
+        let all = [&sources.main].into_iter().chain(sources.further());
+        all.map(Self::parse).collect()
+    }
+
+    fn top(&self) -> Table<'_> {
+        Table::top(self.source, &self.entries)
+    }
+}
+
+/// The top level of each of `documents`, of which the first is the main file.
+fn tops<'a>(documents: &'a [Document<'a>]) -> Result<Vec<Table<'a>>, Error> {
+    let checked = documents.iter().enumerate().map(|(at, document)| {
+        let top = document.top();
+        // A later version may have keys that we lack, so it is looked at first.
+        top.read("version", version)?;
+        for (key, part) in UNSUPPORTED {
+            if let Some(value) = top.get(key) {
+                return Err(value.mistake_in_header(Problem::Unsupported(part)));
+            }
+        }
+        top.check_keys(if at == 0 { &TOP } else { &DROP_IN })
+    });
+    checked.collect()
+}
+
+/// Checks `sources` for a host with the CPUs `present`, which rise.
+pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error> {
+    let documents = Document::parse_all(sources)?;
+    let tops = tops(&documents)?;
+    let (source, top) = (&sources.main, tops[0]);
 
     let no_keys = DeTable::new();
     let cores_table = top.read("cores", |value| value.table(&CORES))?;
     let mut config = Config {
         run_dir: PathBuf::from(DEFAULT_RUN_DIR),
         socket_group: top.read("socket_group", socket_group)?,
+        compat: top.read("compat", compat)?.unwrap_or(COMPAT),
         cores: cores(cores_table.unwrap_or(Table::top(source, &no_keys)), present)?,
         placement: Placement::default(),
         metrics: super::metrics::read(top)?,
-        vms: vms(top)?,
+        vms: vms(&tops)?,
         switches: Vec::new(),
         nets: Vec::new(),
         disks: Vec::new(),
@@ -62,8 +96,69 @@ pub(super) fn config(source: &Source, present: &[Cpu]) -> Result<Config, Error> 
         table.unwrap_or(Table::top(source, &no_keys)),
         &config.run_dir,
     )?;
-    device::add_all(top, &mut config)?;
+    device::add_all(&tops, &tops, &mut config)?;
     Ok(config)
+}
+
+/// `config`, with the switches and devices of `sources` in place of its own.
+pub(super) fn devices(sources: &Sources, config: &Config) -> Result<Config, Error> {
+    let documents = Document::parse_all(sources)?;
+    let (tops, mut config) = (tops(&documents)?, config.clone());
+    device::add_all(&tops, &tops, &mut config)?;
+    Ok(config)
+}
+
+/// `config`, with the switches of `sources` and no devices but those of `file`.
+pub(super) fn devices_of(
+    sources: &Sources,
+    file: &Source,
+    config: &Config,
+) -> Result<Config, Error> {
+    let (documents, file) = (Document::parse_all(sources)?, Document::parse(file)?);
+    let mut config = config.clone();
+    device::add_all(&tops(&documents)?, &[file.top()], &mut config)?;
+    Ok(config)
+}
+
+/// Whether `source` has a NIC or a disk called `name`.
+pub(super) fn has_device(source: &Source, name: &str) -> bool {
+    Document::parse(source).is_ok_and(|document| {
+        let tables = ["net", "disk"].map(|key| document.top().list(key));
+        let mut names = tables
+            .iter()
+            .flatten()
+            .filter_map(|it| it.toml().get("name"));
+        names.any(|it| it.get_ref().as_str() == Some(name))
+    })
+}
+
+/// The `run_dir` of the main file `source`, unless that is wrong or the file is no TOML.
+pub(super) fn run_dir(source: &Source) -> Option<PathBuf> {
+    let document = Document::parse(source).ok()?;
+    let run_dir = document.top().read("run_dir", Value::path).ok()?;
+    Some(run_dir.unwrap_or_else(|| DEFAULT_RUN_DIR.into()))
+}
+
+/// The same, from what comes before the first table, which is enough whatever is wrong below.
+pub(super) fn salvage_run_dir(source: &Source) -> Option<PathBuf> {
+    let lines = || source.text.lines().map(str::trim_start);
+    let head: Vec<_> = lines().take_while(|it| !it.starts_with('[')).collect();
+    let head = Source {
+        text: head.join("\n"),
+        ..source.clone()
+    };
+    let document = Document::parse(&head).ok()?;
+    // A misspelt or misplaced key must not lead to the default folder, and another daemon.
+    let is_doubtful = document.top().get("run_dir").is_none()
+        && (document.top().check_keys(&TOP).is_err() || lines().any(|it| it.starts_with("run")));
+    run_dir(&head).filter(|_| !is_doubtful)
+}
+
+fn compat(value: Value<'_>) -> Result<u32, Error> {
+    if value.integer() > Some(COMPAT.into()) {
+        return Err(value.mistake(Problem::LaterCompat));
+    }
+    value.number(1..=COMPAT)
 }
 
 fn version(value: Value<'_>) -> Result<u32, Error> {
@@ -150,11 +245,11 @@ fn pool(value: Value<'_>, present: &[Cpu]) -> Result<Vec<Cpu>, Error> {
     }
 }
 
-fn vms(top: Table<'_>) -> Result<Vec<Vm>, Error> {
+fn vms(tops: &[Table<'_>]) -> Result<Vec<Vm>, Error> {
     let mut names = Unique::new("VM name");
     let mut pids = Unique::new("pid");
     let mut vms = Vec::new();
-    for table in top.tables("vm", &VM)? {
+    for table in Table::gather(tops, "vm", &VM)? {
         let value = table.require("name")?;
         let name = value.name()?;
         names.claim(name, value)?;

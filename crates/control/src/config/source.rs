@@ -5,6 +5,7 @@ use std::io::Read;
 use std::ops::Range;
 use std::path::{self, Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use skvm_host::text::decode;
 
 use super::{Error, MAX_FILE_LEN, Problem};
@@ -12,9 +13,10 @@ use super::{Error, MAX_FILE_LEN, Problem};
 /// The most characters of the file that a message repeats.
 const MAX_QUOTE: usize = 300;
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Source {
     /// As the operator gave it, for messages.
-    path: PathBuf,
+    pub path: PathBuf,
     /// Where relative paths start; absolute.
     pub folder: PathBuf,
     pub text: String,
@@ -22,9 +24,15 @@ pub(super) struct Source {
 
 impl Source {
     pub fn read(path: &Path) -> Result<Self, Error> {
+        let file = File::open(path).map_err(|error| Error::Read(path.to_owned(), error))?;
+        Self::read_from(path, &file)
+    }
+
+    /// Reads `file`, which was opened by `path`.
+    pub fn read_from(path: &Path, file: &File) -> Result<Self, Error> {
         let mut bytes = Vec::new();
-        File::open(path)
-            .and_then(|file| file.take(MAX_FILE_LEN as u64 + 1).read_to_end(&mut bytes))
+        file.take(MAX_FILE_LEN as u64 + 1)
+            .read_to_end(&mut bytes)
             .map_err(|error| Error::Read(path.to_owned(), error))?;
         if bytes.len() > MAX_FILE_LEN {
             return Err(Error::TooLarge(path.to_owned()));

@@ -29,6 +29,7 @@ pub(super) const TOP: Section = Section {
         "version",
         "run_dir",
         "socket_group",
+        "compat",
         "cores",
         "placement",
         "metrics",
@@ -37,6 +38,10 @@ pub(super) const TOP: Section = Section {
         "net",
         "disk",
     ],
+};
+pub(super) const DROP_IN: Section = Section {
+    header: "",
+    keys: &["version", "vm", "switch", "net", "disk"],
 };
 pub(super) const CORES: Section = Section {
     header: "[cores]",
@@ -63,6 +68,7 @@ pub(super) const NET: Section = Section {
     keys: &[
         "name",
         "mac",
+        "connect",
         "switch",
         "tap",
         "queues",
@@ -85,6 +91,7 @@ pub(super) const DISK: Section = Section {
     keys: &[
         "name",
         "path",
+        "connect",
         "format",
         "direct",
         "read_only",
@@ -101,6 +108,9 @@ pub(super) const DISK: Section = Section {
 
 impl Section {
     fn explain_unknown(&self, key: &str) -> Problem {
+        if self.header.is_empty() && TOP.keys.contains(&key) {
+            return Problem::Misplaced("to the main config file".to_owned());
+        }
         let mut sections = [NET, DISK, CORES, PLACEMENT, METRICS, SWITCH, VM, TOP].into_iter();
         if let Some(home) = sections.find(|section| section.keys.contains(&key)) {
             return Problem::Misplaced(match home.header {
@@ -180,6 +190,12 @@ impl<'a> Table<'a> {
                 .map(|item| item.table(section))
                 .collect(),
         }
+    }
+
+    /// Every `[[key]]` of the files `tops`.
+    pub fn gather(tops: &[Self], key: &'static str, section: &Section) -> Result<Vec<Self>, Error> {
+        let tables = tops.iter().map(|top| top.tables(key, section));
+        Ok(tables.collect::<Result<Vec<_>, _>>()?.concat())
     }
 
     pub fn mistake(self, problem: Problem) -> Error {
@@ -338,6 +354,13 @@ impl<'a, K: Eq + Hash> Unique<'a, K> {
         let Some(other) = self.seen.insert(key, value) else {
             return Ok(());
         };
+        if !std::ptr::eq(other.source, value.source) {
+            return Err(value.mistake(Problem::DuplicateElsewhere {
+                what: self.what,
+                path: other.source.path.clone(),
+                line: other.line(),
+            }));
+        }
         let mut both = [other, value];
         both.sort_by_key(|value| value.span().start);
         Err(both[1].mistake(Problem::Duplicate {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::source::Source;
 use super::*;
 
 /// It has every key.
@@ -12,7 +13,7 @@ const SAMPLE: &str = include_str!("sample.toml");
 
 fn read(bytes: impl AsRef<[u8]>) -> Result<Config, Error> {
     let source = Source::new(Path::new("/etc/skvm/skvm.toml"), bytes.as_ref())?;
-    parse::config(&source, &[0, 1, 2, 3, 4, 5, 6, 7].map(Cpu))
+    parse::config(&Sources::of(source), &[0, 1, 2, 3, 4, 5, 6, 7].map(Cpu))
 }
 
 fn cores(keys: &str) -> Cores {
@@ -63,6 +64,7 @@ fn every_key_is_read() {
         .collect();
     assert_eq!(switches, [("default", None), ("lan", Some("tap0"))]);
     let net = Net {
+        connect: None,
         burn_cycles: 5000,
         share: Share {
             weight: 300,
@@ -85,6 +87,7 @@ fn every_key_is_read() {
     assert_eq!(config.nets[0], net);
     assert_eq!(config.nets[1].link, Link::Tap("tap1".into()));
     let disk = Disk {
+        connect: None,
         share: Share {
             operations: 500.try_into().ok(),
             ..Share::default()

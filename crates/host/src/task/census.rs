@@ -63,6 +63,11 @@ impl Census {
         Ok(self.of(due))
     }
 
+    /// Has the next census look at every process again.
+    pub fn start_over(&mut self) {
+        self.looks.clear();
+    }
+
     /// What is of interest among `pids`, and among those that were stuck and no longer are.
     pub fn of(&mut self, pids: Vec<u32>) -> Vec<Find> {
         self.inquiry.ask(pids)

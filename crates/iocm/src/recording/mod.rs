@@ -2,13 +2,15 @@
 //!
 //! Each line is one JSON value. The first is the [`Header`], and each further one is a sample with
 //! its decision. Lines hold no names, only arrays, so that an hour stays small. `docs/model.md`
-//! gives the layout.
+//! gives the layout. An object between them names the devices that a reload has added.
 
 mod line;
 
+use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufWriter, Read, Write};
 
 use serde::{Deserialize, Serialize};
+use skvm_control::positions::MAX_POSITIONS;
 use skvm_control::sample::{Change, Sample};
 use skvm_host::cpu::MAX_CPUS;
 
@@ -72,6 +74,12 @@ struct FirstLine<T> {
     header: T,
 }
 
+/// Positions, each with the name of the device that has it from this line on.
+#[derive(Serialize, Deserialize)]
+struct Names {
+    devices: BTreeMap<u32, String>,
+}
+
 /// Writes a recording, through a buffer of its own.
 pub struct Writer<W: Write>(BufWriter<W>);
 
@@ -98,6 +106,11 @@ impl<W: Write> Writer<W> {
         self.line(&Line::new(sample, decision))
     }
 
+    /// Notes that these positions have these devices from now on.
+    pub fn rename(&mut self, devices: BTreeMap<u32, String>) -> io::Result<()> {
+        self.line(&Names { devices })
+    }
+
     /// Writes out all that is buffered.
     pub fn flush(&mut self) -> io::Result<()> {
         self.0.flush()
@@ -113,6 +126,8 @@ impl<W: Write> Writer<W> {
 pub struct Reader<R> {
     lines: Lines<R>,
     header: Header,
+    /// What the lines so far have changed about the header's devices.
+    renamed: BTreeMap<u32, String>,
     is_cut_short: bool,
 }
 
@@ -174,6 +189,7 @@ impl<R: BufRead> Reader<R> {
         Ok(Self {
             lines,
             header,
+            renamed: BTreeMap::new(),
             is_cut_short: false,
         })
     }
@@ -183,6 +199,12 @@ impl<R: BufRead> Reader<R> {
         &self.header
     }
 
+    /// The name of the device that has `position` as of the latest sample.
+    pub fn name(&self, position: u32) -> Option<&str> {
+        let first = self.header.devices.get(position as usize);
+        self.renamed.get(&position).or(first).map(String::as_str)
+    }
+
     /// Whether the last line was incomplete, as after a crash, and so was left out.
     pub fn is_cut_short(&self) -> bool {
         self.is_cut_short
@@ -190,8 +212,17 @@ impl<R: BufRead> Reader<R> {
 
     /// The next sample and the decision taken on it; `None` at the end.
     pub fn read(&mut self) -> Result<Option<(Sample, Option<Taken>)>, Error> {
-        if !self.lines.advance()? {
-            return Ok(None);
+        loop {
+            if !self.lines.advance()? {
+                return Ok(None);
+            }
+            let line = self.lines.line.trim_ascii();
+            let names = line.starts_with(b"{").then(|| serde_json::from_slice(line));
+            let Some(Ok(Names { mut devices })) = names else {
+                break;
+            };
+            devices.retain(|&position, _| (position as usize) < MAX_POSITIONS);
+            self.renamed.extend(devices);
         }
         match serde_json::from_slice::<Line>(&self.lines.line) {
             Ok(line) if line.cpus() > MAX_CPUS => Err(Error::Damaged(

@@ -55,6 +55,9 @@ struct Replay {
 
 #[derive(Clone, Serialize)]
 struct Entry {
+    /// The name that the first queue to move had then, made printable.
+    #[serde(skip)]
+    device: Option<String>,
     seconds: f64,
     kind: Kind,
     change: Change,
@@ -110,8 +113,11 @@ impl Command {
             replay.seconds += sample.elapsed.as_secs_f64();
             replay.course.add(&sample);
             let seconds = replay.seconds;
-            let entry = |kind, change, reason| Entry {
+            let entry = |kind, change: Change, reason| Entry {
                 seconds,
+                device: (change.moves.first())
+                    .and_then(|(id, _)| reader.name(id.device))
+                    .map(printable),
                 kind,
                 change,
                 reason,
@@ -148,7 +154,7 @@ impl Replay {
             table.row([
                 &seconds,
                 &entry.kind.name(),
-                &self.change(&entry.change),
+                &entry.describe(),
                 &entry.reason,
             ]);
         }
@@ -175,7 +181,7 @@ impl Replay {
             None => "The replay matches the recording.".to_owned(),
             Some(first) => {
                 let [recorded, replayed] = [&first.recorded, &first.replayed].map(|it| match it {
-                    Some(it) => format!("{} {} ({})", it.kind.name(), self.change(&it.change), printable(&it.reason)),
+                    Some(it) => format!("{} {} ({})", it.kind.name(), it.describe(), printable(&it.reason)),
                     None => "no change".to_owned(),
                 });
                 let (count, seconds) = (self.differences, first.seconds);
@@ -188,9 +194,12 @@ let [old, new] = [&self.header.skvm, env!("CARGO_PKG_VERSION")].map(printable);
         });
         lines.join("\n")
     }
+}
 
-    fn change(&self, change: &Change) -> String {
-        let mut parts = Vec::new();
+impl Entry {
+    /// Its change, in a few words.
+    fn describe(&self) -> String {
+        let (change, mut parts) = (&self.change, Vec::new());
         for (sign, cpus) in [('+', &change.add), ('-', &change.remove)] {
             let mut cpus = cpus.clone();
             cpus.sort_unstable();
@@ -199,10 +208,9 @@ let [old, new] = [&self.header.skvm, env!("CARGO_PKG_VERSION")].map(printable);
             }
         }
         if parts.is_empty() {
-            let name = |id: u32| self.header.devices.get(id as usize);
             parts.push(match &change.moves[..] {
-                [(id, Some(to))] => {
-                    let name = name(id.device).map_or("a queue".to_owned(), |name| printable(name));
+                [(_, Some(to))] => {
+                    let name = self.device.as_deref().unwrap_or("a queue");
                     format!("{name} to CPU {to}")
                 }
                 moves => format!("moves {} queues", moves.len()),

@@ -7,7 +7,7 @@ mod worker;
 use std::path::PathBuf;
 
 use skvm_blk::DiskOptions;
-use skvm_control::config::{Disk, MAX_QUEUES, Share};
+use skvm_control::config::{Disk, MAX_QUEUES, Share, Sources};
 use skvm_iocore::Quota;
 
 pub use self::scribe::transcribe;
@@ -21,6 +21,7 @@ use crate::failure::Failure;
 /// cores.min and cores.max polling I/O cores, as the load needs. With none, each device has a
 /// thread that sleeps until its guest kicks it. Events are logged to standard error. SIGTERM or
 /// Ctrl-C lets the requests in flight finish, restores the VMs' affinities, and removes the sockets.
+/// SIGHUP reloads the config, as `skvm reload` does.
 #[derive(clap::Args)]
 pub struct Command {
     #[command(flatten)]
@@ -33,9 +34,10 @@ pub struct Command {
 impl Command {
     /// Serves until told to stop.
     pub fn run(self) -> Result<(), Failure> {
-        let config = self.config.load()?;
+        let sources = Sources::read_to_serve(&self.config.path)?;
+        let config = sources.parse()?;
         start_logging();
-        supervisor::supervise(config, self.record.as_deref())
+        supervisor::supervise(sources, config, self.record.as_deref())
     }
 }
 

@@ -35,7 +35,7 @@ pub struct Command {
 impl Command {
     /// Asks the daemon, and prints its answer.
     pub fn run(self) -> Result<(), Failure> {
-        let status = client::status(&self.config.load()?.control_socket())?;
+        let status = client::status(&self.config.control_socket()?)?;
         if self.json {
             return output::print_json(&status);
         }

@@ -58,7 +58,7 @@ enum News {
 impl Command {
     /// Shows the status until the operator quits.
     pub fn run(self) -> Result<(), Failure> {
-        let control = self.config.load()?.control_socket();
+        let control = self.config.control_socket()?;
         let status = client::status(&control)?;
         if !io::stdout().is_terminal() || env::var_os("TERM").is_some_and(|it| it == "dumb") {
             return output::print(status::text(&status));

@@ -12,6 +12,7 @@ use skvm_control::channel;
 use skvm_control::config::Config;
 use skvm_control::message::{Reply, Request};
 use skvm_control::order::{Order, Rearrangement, Start};
+use skvm_control::positions::Positions;
 use skvm_control::sample::QueueId;
 use skvm_host::cpu::{self, Cpu};
 use skvm_iocore::Board;
@@ -41,7 +42,8 @@ impl Worker {
             .spawn()
             .unwrap();
         let board = Board::create(8).unwrap();
-        channel::send(&socket, &Start { config }, &[board.as_fd()]).unwrap();
+        let positions = Positions::of(&config);
+        channel::send(&socket, &Start { config, positions }, &[board.as_fd()]).unwrap();
         assert_eq!(channel::receive::<Reply>(&socket).unwrap().0, Reply::Done);
         Self {
             child,

@@ -2,18 +2,25 @@
 
 // What the tests stand on.
 mod host;
+mod operator;
 mod packet_socket;
 mod root;
 mod traffic;
 mod worker;
 
 // The tests, by feature.
+mod away;
 mod churn;
+mod compat;
+mod connect;
 mod disk;
+mod drop_ins;
 mod engine;
 mod fairness;
+mod hooks;
 mod hostile_front_end;
 mod hostile_guest;
+mod leaks;
 mod lifecycle;
 mod load;
 mod locks;
@@ -22,6 +29,9 @@ mod memory;
 mod offload;
 mod receive;
 mod recording;
+mod recording;
+mod reload;
+mod reload_refused;
 mod rings;
 mod storage;
 mod switch;

@@ -19,7 +19,7 @@ fn ip(words: &str) {
 }
 
 /// Makes a tap, and returns the host's end of it.
-fn tap(name: &str) -> PacketSocket {
+pub fn tap(name: &str) -> PacketSocket {
     ip(&format!("tuntap add {name} mode tap"));
     // Without a queue in front of it, a tap carries frames from the moment it is opened.
     ip(&format!(

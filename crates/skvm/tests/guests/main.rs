@@ -3,6 +3,7 @@
 mod disks;
 mod host;
 mod lifecycle;
+mod listening;
 mod memory;
 mod network;
 mod pair;

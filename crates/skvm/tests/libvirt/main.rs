@@ -43,9 +43,24 @@ fn domain(daemon: &Daemon, image: &Image) -> String {
 
 #[test]
 fn libvirt_starts_a_working_guest_from_the_printed_xml() {
+    start_and_check("");
+}
+
+#[test]
+#[ignore = "slow: make test-full"]
+fn libvirt_starts_a_guest_that_listens_for_its_nic() {
+    start_and_check("connect = 'web1.qemu'");
+}
+
+/// The guest's NIC has these further `keys`.
+fn start_and_check(keys: &str) {
     let disk = tempfile::NamedTempFile::new().unwrap();
     disk.as_file().set_len(4 << 20).unwrap();
-    let config = format!(include_str!("skvm.toml.in"), image = disk.path());
+    let config = format!(
+        include_str!("skvm.toml.in"),
+        image = disk.path(),
+        keys = keys
+    );
     let daemon = Daemon::start(Path::new(SKVM), &config).unwrap();
     let mut peer = Spec::new("peer")
         .devices(daemon.config(), &["peer"])

@@ -165,7 +165,10 @@ fn refuse_to_drop_devices(path: &Path, new: &Config) -> Result<(), Failure> {
             .cloned()
             .collect()
     };
-    let old = path.is_file().then(|| Config::load(path).ok()).flatten();
+    let old = path
+        .is_file()
+        .then(|| Config::load_alone(path).ok())
+        .flatten();
     let (mut dropped, kept) = (old.as_ref().map(names).unwrap_or_default(), names(new));
     dropped.retain(|name| !kept.contains(name));
     if dropped.is_empty() {
@@ -183,7 +186,7 @@ fn prove(text: &str) -> Result<Config, Failure> {
     let attempt = || -> Result<Config, Box<dyn std::error::Error>> {
         let mut file = NamedTempFile::new()?;
         file.write_all(text.as_bytes())?;
-        Ok(Config::load(file.path())?)
+        Ok(Config::load_alone(file.path())?)
     };
     attempt().map_err(|why| {
         Failure::failed(format!(

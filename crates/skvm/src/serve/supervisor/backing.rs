@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use skvm_blk::{Image, ImageError};
-use skvm_control::config::{Config, Disk, Format, Link};
+use skvm_control::config::{Device, Disk, Format, Link};
 use skvm_host::tap;
 
 use crate::serve::disk_options;
@@ -13,20 +13,18 @@ pub(super) enum Backing {
     Tap(String),
 }
 
-/// Each device's name, with what it stands on. A NIC on a switch stands on nothing.
-pub(super) fn of_devices(config: &Config) -> impl Iterator<Item = (String, Option<Backing>)> {
-    let nets = config.nets.iter().map(|net| match &net.link {
-        Link::Tap(tap) => (net.name.clone(), Some(Backing::Tap(tap.clone()))),
-        Link::Switch(_) => (net.name.clone(), None),
-    });
-    let disks = config
-        .disks
-        .iter()
-        .map(|disk| (disk.name.clone(), Some(Backing::Image(disk.clone()))));
-    nets.chain(disks)
-}
-
 impl Backing {
+    /// What `device` stands on. A NIC on a switch stands on nothing.
+    pub(super) fn of(device: Device<'_>) -> Option<Self> {
+        match device {
+            Device::Net(net) => match &net.link {
+                Link::Tap(tap) => Some(Self::Tap(tap.clone())),
+                Link::Switch(_) => None,
+            },
+            Device::Disk(disk) => Some(Self::Image(disk.clone())),
+        }
+    }
+
     /// Opens it, or says why not.
     pub(super) fn open(&self) -> Result<OwnedFd, String> {
         match self {

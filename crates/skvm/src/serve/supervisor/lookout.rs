@@ -1,90 +1,115 @@
-//! Looks out for uplinks that come and go, and for images and taps that were absent at the start.
+//! Looks out for uplinks that come and go, and for images and taps that were absent at first.
 
+use std::collections::BTreeMap;
 use std::os::fd::AsFd;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 use std::{io, thread};
 
-use skvm_control::config::Config;
+use skvm_control::config::{Config, Switch};
 use skvm_control::order::Order;
 use skvm_host::tap;
+use skvm_iocore::lock;
 
 use super::Supervisor;
-use super::backing::Backing;
+use super::worker_link::Link;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
 struct Uplink {
-    switch: String,
+    switch: Switch,
     tap: String,
     /// What the worker was last told: the index of the tap that it has, or why it has none.
     told: Option<Result<u32, String>>,
 }
 
+/// By the switch's name.
+#[derive(Default)]
+pub(super) struct Uplinks(BTreeMap<String, Uplink>);
+
+#[derive(Default)]
 pub(super) struct Lookout {
-    supervisor: Arc<Supervisor>,
-    uplinks: Vec<Uplink>,
-    /// Devices by position, each with the reason that it shows.
-    absent: Vec<(usize, String)>,
+    uplinks: Mutex<Uplinks>,
+    /// Devices by name, each with the reason that it shows.
+    absent: Mutex<BTreeMap<String, String>>,
 }
 
 impl Lookout {
-    /// Takes a first look, and goes on in a thread for as long as there is anything to look for.
-    pub(super) fn start(supervisor: Arc<Supervisor>, config: &Config) -> io::Result<()> {
-        let mut absent = Vec::new();
-        for (position, device) in supervisor.devices.iter().enumerate() {
-            if let Some(why) = device.backing.as_ref().and_then(Backing::absence) {
-                absent.push((position, why.clone()));
-                supervisor.link.order(
-                    &Order::Fail {
-                        device: device.name.clone(),
-                        why,
-                    },
-                    &[],
-                );
-            }
-        }
-        let uplinks = config.switches.iter().filter_map(|switch| {
-            let tap = switch.uplink.clone()?;
-            Some(Uplink {
-                switch: switch.name.clone(),
-                tap,
-                told: None,
-            })
-        });
-        let mut lookout = Self {
-            supervisor,
-            uplinks: uplinks.collect(),
-            absent,
-        };
-        lookout.look();
-        super::spawn(move || {
-            while !(lookout.uplinks.is_empty() && lookout.absent.is_empty()) {
-                thread::sleep(INTERVAL);
-                lookout.look();
-            }
-        })
+    /// Keeps taps of an old config from reaching the worker while it takes up a new one.
+    pub(super) fn pause(&self) -> MutexGuard<'_, Uplinks> {
+        lock(&self.uplinks)
+    }
+}
+
+impl Supervisor {
+    /// Takes a first look, and goes on in a thread.
+    pub(super) fn start_lookout(self: &Arc<Self>) -> io::Result<()> {
+        let running = self.running();
+        self.look_for(running.devices().map(|it| it.name.as_str()));
+        self.lookout.pause().follow(&running.config, &self.link);
+        let this = self.clone();
+        let lookout = thread::Builder::new()
+            .name("lookout".into())
+            .spawn(move || {
+                loop {
+                    thread::sleep(INTERVAL);
+                    this.look_again();
+                    lock(&this.lookout.uplinks).look(&this.link);
+                }
+            });
+        lookout.map(drop)
     }
 
-    fn look(&mut self) {
-        let Supervisor { devices, link, .. } = &*self.supervisor;
-        let is_there = |(position, _): &mut (usize, String)| {
-            devices[*position]
-                .backing
-                .as_ref()
-                .and_then(Backing::absence)
-                .is_none()
+    /// Fails each of these new devices whose image or tap is absent, and says why.
+    pub(super) fn look_for<'a>(&self, names: impl Iterator<Item = &'a str>) -> Vec<String> {
+        let absent = names.filter_map(|name| Some((name.to_owned(), self.absence(name)?)));
+        let fail = |(device, why): (String, String)| {
+            let (warning, entry) = (format!("{device}: {why}"), (device.clone(), why.clone()));
+            self.link.order(&Order::Fail { device, why }, &[]);
+            lock(&self.lookout.absent).extend([entry]);
+            warning
         };
-        for (position, why) in self.absent.extract_if(.., is_there) {
-            link.order(
-                &Order::Retract {
-                    device: devices[position].name.clone(),
-                    why,
-                },
-                &[],
-            );
+        absent.map(fail).collect()
+    }
+
+    fn absence(&self, name: &str) -> Option<String> {
+        let device = self.running().find(name)?.clone();
+        device.backing.as_ref()?.absence()
+    }
+
+    fn look_again(&self) {
+        let absent = lock(&self.lookout.absent).clone();
+        for (device, why) in absent {
+            if self.absence(&device).is_none() {
+                lock(&self.lookout.absent).remove(&device);
+                self.link.order(&Order::Retract { device, why }, &[]);
+            }
         }
-        for uplink in &mut self.uplinks {
+    }
+}
+
+impl Uplinks {
+    /// Looks for the uplinks of `config` from now on, and at once.
+    pub(super) fn follow(&mut self, config: &Config, link: &Link) {
+        let mut old = std::mem::take(&mut self.0);
+        for switch in &config.switches {
+            let Some(tap) = switch.uplink.clone() else {
+                continue;
+            };
+            // The worker keeps an uplink only if nothing about its switch has changed.
+            let known = old.remove(&switch.name).filter(|it| it.switch == *switch);
+            let uplink = known.unwrap_or_else(|| Uplink {
+                switch: switch.clone(),
+                tap,
+                told: None,
+            });
+            self.0.insert(switch.name.clone(), uplink);
+        }
+        self.look(link);
+    }
+
+    fn look(&mut self, link: &Link) {
+        for uplink in self.0.values_mut() {
             let index = tap::index(&uplink.tap);
             if index
                 .as_ref()
@@ -101,7 +126,7 @@ impl Lookout {
                 continue;
             }
             let fds: Vec<_> = opened.iter().map(|(_, tap)| tap.as_fd()).collect();
-            let (switch, failure) = (uplink.switch.clone(), news.clone().err());
+            let (switch, failure) = (uplink.switch.name.clone(), news.clone().err());
             link.order(&Order::Uplink { switch, failure }, &fds);
             uplink.told = Some(news);
         }

@@ -1,15 +1,21 @@
 //! The supervisor: it listens, opens images and taps, and hands them to the worker.
 //! It never maps a guest's memory, nor reads a byte from a front end.
 
+mod added;
 mod backing;
 mod containment;
+mod dialer;
+mod entrance;
 mod lookout;
 mod manager;
 mod metrics;
 mod placement;
+mod reload;
+mod running;
 mod sockets;
 mod worker_link;
 
+use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -22,16 +28,19 @@ use rustix::event::epoll::{self, CreateFlags, EventData, EventFlags};
 use rustix::io::Errno;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use skvm_control::channel;
-use skvm_control::config::{Config, MAX_QUEUES};
+use skvm_control::config::{Config, MAX_QUEUES, Sources};
 use skvm_control::message::{Reply, Request};
 use skvm_control::order::Order;
-use skvm_host::{own_threads, process};
+use skvm_control::positions::MAX_POSITIONS;
+use skvm_host::process;
 use skvm_iocore::{Board, lock};
 
 use self::backing::Backing;
+use self::entrance::Entrance;
 use self::lookout::Lookout;
 use self::manager::{Ledger, Manager};
 use self::placement::Placement;
+use self::running::{Device, Running};
 use self::sockets::RunDir;
 use self::worker_link::{Link, Worker};
 use crate::failure::Failure;
@@ -46,63 +55,62 @@ const SIGNAL: u64 = u64::MAX;
 const WORKER: u64 = u64::MAX - 1;
 const CONTROL: u64 = u64::MAX - 2;
 
-struct Device {
-    name: String,
-    backing: Option<Backing>,
-    listener: UnixListener,
-}
-
 struct Supervisor {
-    devices: Vec<Device>,
+    /// Locked only to swap or copy the pointer.
+    running: Mutex<Arc<Running>>,
+    /// Held for the whole of a change of `running`.
+    changing: Mutex<()>,
+    run_dir: RunDir,
+    lookout: Lookout,
     link: Link,
     placement: Placement,
     ledger: Mutex<Ledger>,
     epoll: OwnedFd,
 }
 
-/// Serves `config` until a signal comes, or the worker ends. The manager's samples go to the new
-/// file `record`.
-pub(super) fn supervise(config: Config, record: Option<&Path>) -> Result<(), Failure> {
+/// Serves `config`, which `sources` make, until a signal comes or the worker ends. The manager's
+/// samples go to the new file `record`.
+pub(super) fn supervise(
+    sources: Sources,
+    config: Config,
+    record: Option<&Path>,
+) -> Result<(), Failure> {
     let failed = |error: io::Error| Failure::failed(format_args!("cannot start: {error}"));
     process::raise_limits();
-    let shares = config
-        .nets
-        .iter()
-        .map(|it| it.share)
-        .chain(config.disks.iter().map(|it| it.share));
-    own_threads::allow_nice(shares.map(|it| super::quota(it).nice()).min().unwrap_or(0));
-    let signals = catch_signals().map_err(failed)?;
-    let mut run_dir = RunDir::claim(&config)?;
+    let signals = catch(&[SIGTERM, SIGINT]).map_err(failed)?;
+    let hangups = catch(&[SIGHUP]).map_err(failed)?;
+    let (run_dir, claim) = RunDir::claim(&config)?;
     let control = run_dir.listen(config.control_socket(), None)?;
-    let mut devices = Vec::new();
-    for (name, backing) in backing::of_devices(&config) {
-        let listener = run_dir.listen(config.socket(&name), config.socket_group)?;
-        devices.push(Device {
-            name,
-            backing,
-            listener,
-        });
-    }
+    let running = Arc::new(Running::new(sources, config, None, &run_dir)?);
+    let config = &running.config;
 
     let recording = record.map(manager::recorder::create).transpose()?;
-    let placement = Placement::start(&config).map_err(failed)?;
+    let placement = Placement::start(config).map_err(failed)?;
     let tenure = placement.tenure();
-    let seats = manager::names(&config).len();
-    // Each may have a lane for every queue, and one for a tap.
-    let board = Board::create(seats * (usize::from(MAX_QUEUES) + 1)).map_err(failed)?;
-    let (mut worker, link) = Worker::start(&config, board.as_fd())?;
+    // Each may have a lane for every queue, and as many for a tap.
+    let lanes = MAX_POSITIONS * (2 * usize::from(MAX_QUEUES) + 1);
+    let board = Board::create(lanes).map_err(failed)?;
+    let (mut worker, link) = Worker::start(&running, board.as_fd())?;
     let epoll = epoll::create(CreateFlags::CLOEXEC).map_err(|errno| failed(errno.into()))?;
     let supervisor = Arc::new(Supervisor {
-        devices,
+        running: Mutex::new(running.clone()),
+        changing: Mutex::default(),
+        run_dir,
+        lookout: Lookout::default(),
         link,
         placement,
-        ledger: Mutex::new(Ledger::new(&config.cores, seats)),
+        ledger: Mutex::new(Ledger::new(&config.cores)),
         epoll,
     });
     let board = Board::map(board).map_err(failed)?;
-    let manager = Manager::new(supervisor.clone(), &config, board, worker.id(), recording)
+    let manager = Manager::new(supervisor.clone(), config, board, worker.id(), recording)
         .map_err(Failure::failed)?;
-    Lookout::start(supervisor.clone(), &config).map_err(failed)?;
+    for device in running.devices() {
+        device.entrance.watch(&supervisor.epoll).map_err(failed)?;
+    }
+    supervisor.start_lookout().map_err(failed)?;
+    supervisor.start_dialer().map_err(failed)?;
+    supervisor.reload_on(hangups).map_err(failed)?;
     tracing::info!(
         "serving {} NICs and {} disks in {}, {}",
         config.nets.len(),
@@ -111,14 +119,16 @@ pub(super) fn supervise(config: Config, record: Option<&Path>) -> Result<(), Fai
         manager.plan()
     );
     let manager = manager.spawn().map_err(failed)?;
-    metrics::start(&config);
+    metrics::start(config);
+    // Or the sockets of its devices would stay open after they have been removed.
+    drop(running);
 
     let end = supervisor.run(&signals, &control);
     // A stuck worker would hold the manager up, and the VMs must get their CPUs back all the same.
     manager.halt();
     // While `run_dir` is ours, so that a successor finds the journal either whole or gone.
     drop(tenure);
-    drop(run_dir);
+    drop(claim);
     let status = worker.stop();
     drop(manager);
     match end.map_err(Failure::failed)? {
@@ -129,14 +139,12 @@ pub(super) fn supervise(config: Config, record: Option<&Path>) -> Result<(), Fai
     }
 }
 
-/// A socket that becomes readable when we are told to stop.
-fn catch_signals() -> io::Result<UnixStream> {
+/// A socket that becomes readable when one of `signals` comes.
+fn catch(signals: &[c_int]) -> io::Result<UnixStream> {
     let (read, write) = UnixStream::pair()?;
-    for signal in [SIGTERM, SIGINT] {
+    for &signal in signals {
         signal_hook::low_level::pipe::register(signal, write.try_clone()?)?;
     }
-    // A closed terminal must not take the guests' disks with it.
-    signal_hook::flag::register(SIGHUP, Arc::default())?;
     Ok(read)
 }
 
@@ -146,20 +154,17 @@ enum End {
 }
 
 impl Supervisor {
+    /// The config that is in force now.
+    fn running(&self) -> Arc<Running> {
+        lock(&self.running).clone()
+    }
+
     fn run(self: &Arc<Self>, signals: &UnixStream, control: &UnixListener) -> io::Result<End> {
         let watch =
             |fd, token, flags| epoll::add(&self.epoll, fd, EventData::new_u64(token), flags);
         watch(signals.as_fd(), SIGNAL, EventFlags::IN)?;
         watch(self.link.socket().as_fd(), WORKER, EventFlags::RDHUP)?;
         watch(control.as_fd(), CONTROL, EventFlags::IN)?;
-        for (token, device) in (0..).zip(&self.devices) {
-            // Each device admits one front end at a time, and then listens again.
-            watch(
-                device.listener.as_fd(),
-                token,
-                EventFlags::IN | EventFlags::ONESHOT,
-            )?;
-        }
         loop {
             let mut event = [MaybeUninit::uninit()];
             let token = match epoll::wait(&self.epoll, &mut event, None) {
@@ -175,8 +180,15 @@ impl Supervisor {
                 CONTROL => control
                     .accept()
                     .and_then(|(client, _)| spawn(move || this.answer(&client))),
-                device => {
-                    spawn(move || this.admit(device)).inspect_err(|_| self.listen_again(device))
+                position => {
+                    let running = self.running();
+                    let Some(device) = position.try_into().ok().and_then(|it| running.at(it))
+                    else {
+                        continue;
+                    };
+                    let entrance = device.entrance.clone();
+                    spawn(move || this.accept(&entrance))
+                        .inspect_err(|_| device.entrance.listen_again(&self.epoll))
                 }
             };
             if let Err(error) = started {
@@ -186,38 +198,44 @@ impl Supervisor {
         }
     }
 
-    /// Answers a command. Whatever is not about placement is passed on to the worker.
+    /// Answers a command. Whatever is not about placement or the config is passed on to the worker.
     fn answer(&self, client: &UnixStream) {
         let _ = client.set_read_timeout(Some(CLIENT_PATIENCE));
         let _ = client.set_write_timeout(Some(CLIENT_PATIENCE));
         let mut reply = match channel::receive(client) {
             Ok((Request::Constrain(constraint), _)) => self.placement.constrain(constraint),
             Ok((Request::Lift(constraint), _)) => self.placement.lift(constraint),
+            Ok((Request::Change(edit, mode), _)) => self.change(&edit, mode),
             Ok((request, _)) => self.link.order(&Order::Answer(request), &[]),
             Err(error) => Reply::Refused(error.to_string()),
         };
         if let Reply::Status(status) = &mut reply {
             status.placement = self.placement.report();
-            lock(&self.ledger).complete(status);
+            let running = self.running();
+            lock(&self.ledger).complete(status, &running.positions);
         }
         let _ = channel::send(client, &reply, &[]);
     }
 
-    fn device(&self, token: u64) -> &Device {
-        &self.devices[usize::try_from(token).expect("a device's token is its position")]
-    }
-
-    fn admit(&self, token: u64) {
-        if self.connect(token).is_none() {
+    /// Takes the next front end that waits at `entrance`, and then listens again.
+    fn accept(&self, entrance: &Arc<Entrance>) {
+        let admitted = entrance.accept().and_then(|it| self.admit(entrance, it));
+        if admitted.is_none() {
             thread::sleep(BACK_OFF);
         }
-        self.listen_again(token);
+        entrance.listen_again(&self.epoll);
     }
 
-    /// Hands the device's next front end to the worker; `None` if it is turned away.
-    fn connect(&self, token: u64) -> Option<()> {
-        let device = self.device(token);
-        let (socket, _) = device.listener.accept().ok()?;
+    /// Gives a front end the device that `entrance` leads to now; `None` if it is turned away.
+    fn admit(&self, entrance: &Arc<Entrance>, socket: UnixStream) -> Option<()> {
+        let _gate = lock(&entrance.gate);
+        let device = self.running().at(entrance.position).cloned();
+        let device = device.filter(|it| Arc::ptr_eq(&it.entrance, entrance))?;
+        self.connect(&device, socket)
+    }
+
+    /// Hands a front end to the worker; `None` if it is turned away.
+    fn connect(&self, device: &Device, socket: UnixStream) -> Option<()> {
         let done =
             |order: Order, fds: &[_]| (self.link.order(&order, fds) == Reply::Done).then_some(());
         // First, since a tap can be open only once, and an image locked only once.
@@ -243,18 +261,8 @@ impl Supervisor {
         ];
         let fds: Vec<_> = fds.into_iter().flatten().collect();
         done(Order::Connect(device.name.clone()), &fds)?;
-        self.placement.attach(token.try_into().ok()?, &socket);
+        self.placement.attach(device.entrance.position, &socket);
         Some(())
-    }
-
-    fn listen_again(&self, token: u64) {
-        let flags = EventFlags::IN | EventFlags::ONESHOT;
-        let _ = epoll::modify(
-            &self.epoll,
-            &self.device(token).listener,
-            EventData::new_u64(token),
-            flags,
-        );
     }
 }
 

@@ -1,16 +1,20 @@
 //! The folder of sockets.
 
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt, lchown};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
 
-use rustix::fs::Mode;
+use rustix::fs::{Mode, fchmod};
 use rustix::io::Errno;
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketFlags, SocketType, connect, socket_with};
+use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::umask;
 use skvm_control::config::Config;
+use skvm_iocore::lock;
 
 use crate::failure::Failure;
 
@@ -31,24 +35,35 @@ pub(super) enum Error {
     Group(PathBuf, u32, io::Error),
 }
 
+impl Error {
+    /// Whether the cause is in what the operator asked for.
+    pub(super) fn is_usage(&self) -> bool {
+        !matches!(self, Self::Create(..) | Self::Group(..))
+    }
+}
+
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
-        match error {
-            Error::Create(..) | Error::Group(..) => Self::failed(error),
-            _ => Self::usage(error),
+        match error.is_usage() {
+            true => Self::usage(error),
+            false => Self::failed(error),
         }
     }
 }
 
-/// A `run_dir` that is ours alone. Dropping it removes the sockets that we made.
-pub(super) struct RunDir {
+/// The sockets that we have made in `run_dir`; `None` once that is no longer ours.
+#[derive(Clone)]
+pub(super) struct RunDir(Arc<Mutex<Option<BTreeSet<PathBuf>>>>);
+
+/// Makes a `run_dir` ours alone. Dropping it removes the sockets that we made.
+pub(super) struct Claim {
     /// Holds the lock that keeps two daemons from taking each other's sockets for stale.
     _folder: File,
-    sockets: Vec<PathBuf>,
+    run_dir: RunDir,
 }
 
 impl RunDir {
-    pub(super) fn claim(config: &Config) -> Result<Self, Error> {
+    pub(super) fn claim(config: &Config) -> Result<(Self, Claim), Error> {
         let path = &config.run_dir;
         let failed = |error| Error::Create(path.clone(), error);
         // Anybody may pass through: each socket has its own mode.
@@ -58,49 +73,92 @@ impl RunDir {
         .map_err(failed)?;
         let folder = File::open(path).map_err(failed)?;
         match folder.try_lock() {
-            Ok(()) => Ok(Self {
-                _folder: folder,
-                sockets: Vec::new(),
-            }),
+            Ok(()) => {
+                let run_dir = Self(Arc::new(Mutex::new(Some(BTreeSet::new()))));
+                Ok((
+                    run_dir.clone(),
+                    Claim {
+                        _folder: folder,
+                        run_dir,
+                    },
+                ))
+            }
             Err(TryLockError::WouldBlock) => Err(Error::Claimed(path.clone())),
             Err(TryLockError::Error(error)) => Err(failed(error)),
         }
     }
 
     /// Listens on `path`, for our own user and for `group`. A stale socket there is replaced.
-    pub(super) fn listen(
-        &mut self,
-        path: PathBuf,
-        group: Option<u32>,
-    ) -> Result<UnixListener, Error> {
+    /// The listener does not block.
+    pub(super) fn listen(&self, path: PathBuf, group: Option<u32>) -> Result<UnixListener, Error> {
         let failed = |error| Error::Create(path.clone(), error);
-        if let Ok(found) = fs::symlink_metadata(&path) {
-            if !found.file_type().is_socket() {
-                return Err(Error::NotSocket(path));
-            }
-            if is_live(&path).map_err(failed)? {
-                return Err(Error::Live(path));
-            }
+        let mut sockets = lock(&self.0);
+        let stopping = || failed(io::Error::other("the daemon is stopping"));
+        let sockets = sockets.as_mut().ok_or_else(stopping)?;
+        if check(&path)? {
             fs::remove_file(&path).map_err(failed)?;
         }
-        // The socket is never open to others, not even until its mode is set.
-        let listener = with_umask(0o177, || UnixListener::bind(&path)).map_err(failed)?;
-        self.sockets.push(path.clone());
-        if let Some(group) = group {
-            lchown(&path, None, Some(group))
-                .map_err(|error| Error::Group(path.clone(), group, error))?;
-            fs::set_permissions(&path, Permissions::from_mode(0o660)).map_err(failed)?;
-        }
+        let listener = bind(&path).map_err(|errno| failed(errno.into()))?;
+        let share = |group| {
+            lchown(&path, None, Some(group)).map_err(|it| Error::Group(path.clone(), group, it))?;
+            fs::set_permissions(&path, Permissions::from_mode(0o660)).map_err(failed)
+        };
+        (group.map_or(Ok(()), share)).inspect_err(|_| drop(fs::remove_file(&path)))?;
+        sockets.insert(path);
         Ok(listener)
+    }
+
+    /// Removes a socket that we have made.
+    pub(super) fn remove(&self, path: &Path) {
+        if lock(&self.0).as_mut().is_some_and(|it| it.remove(path)) {
+            let _ = fs::remove_file(path);
+        }
     }
 }
 
-impl Drop for RunDir {
+impl Drop for Claim {
     fn drop(&mut self) {
-        for socket in &self.sockets {
+        for socket in lock(&self.run_dir.0).take().into_iter().flatten() {
             let _ = fs::remove_file(socket);
         }
     }
+}
+
+/// Whether there is a stale socket at `path`. Anything else there is in the way.
+pub(super) fn check(path: &Path) -> Result<bool, Error> {
+    match fs::symlink_metadata(path) {
+        Err(_) => Ok(false),
+        Ok(found) if !found.file_type().is_socket() => Err(Error::NotSocket(path.to_owned())),
+        Ok(_) => match connect(path) {
+            Err(Errno::CONNREFUSED) => Ok(true),
+            Err(errno @ (Errno::MFILE | Errno::NFILE)) => {
+                Err(Error::Create(path.to_owned(), errno.into()))
+            }
+            _ => Err(Error::Live(path.to_owned())),
+        },
+    }
+}
+
+fn new_socket() -> Result<OwnedFd, Errno> {
+    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
+    net::socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)
+}
+
+fn bind(path: &Path) -> Result<UnixListener, Errno> {
+    let socket = new_socket()?;
+    // Linux gives the file the socket's mode, so that is never open to others.
+    fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
+    net::bind(&socket, &SocketAddrUnix::new(path)?)?;
+    // As long a queue as the kernel allows.
+    net::listen(&socket, -1)?;
+    Ok(socket.into())
+}
+
+/// A connection to `path`. Neither it nor the attempt blocks.
+pub(super) fn connect(path: &Path) -> Result<OwnedFd, Errno> {
+    let socket = new_socket()?;
+    net::connect(&socket, &SocketAddrUnix::new(path)?)?;
+    Ok(socket)
 }
 
 /// The mask is the whole process's, so this is for use before any thread starts.
@@ -109,10 +167,4 @@ fn with_umask<T>(mask: u32, create: impl FnOnce() -> T) -> T {
     let created = create();
     umask(before);
     created
-}
-
-fn is_live(path: &Path) -> io::Result<bool> {
-    let flags = SocketFlags::NONBLOCK | SocketFlags::CLOEXEC;
-    let probe = socket_with(AddressFamily::UNIX, SocketType::STREAM, flags, None)?;
-    Ok(connect(&probe, &SocketAddrUnix::new(path)?) != Err(Errno::CONNREFUSED))
 }

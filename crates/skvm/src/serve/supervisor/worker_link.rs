@@ -1,5 +1,6 @@
 //! Starts the worker, gives it orders, and stops it.
 
+use std::collections::HashSet;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -11,9 +12,12 @@ use skvm_control::channel;
 use skvm_control::config::Config;
 use skvm_control::message::Reply;
 use skvm_control::order::{Order, Start};
+use skvm_host::own_threads;
 use skvm_iocore::lock;
 
+use super::running::Running;
 use crate::failure::Failure;
+use crate::serve::quota;
 
 /// The worker's process. It ends when its socket closes, so it cannot outlive the supervisor.
 pub(super) struct Worker {
@@ -23,13 +27,15 @@ pub(super) struct Worker {
 
 impl Worker {
     /// Returns once the worker takes orders. It keeps its statistics in `board`.
-    pub(super) fn start(config: &Config, board: BorrowedFd<'_>) -> Result<(Self, Link), Failure> {
+    pub(super) fn start(running: &Running, board: BorrowedFd<'_>) -> Result<(Self, Link), Failure> {
         let failed = |why: &dyn std::fmt::Display| {
             Failure::failed(format_args!("cannot start the worker: {why}"))
         };
         let (mut worker, link) = Self::spawn().map_err(|error| failed(&error))?;
+        link.allow_weights(&running.config);
         let start = Start {
-            config: config.clone(),
+            config: running.config.clone(),
+            positions: running.positions.clone(),
         };
         let reply = channel::send(&link.socket, &start, &[board])
             .and_then(|()| channel::receive(&link.socket));
@@ -45,16 +51,18 @@ impl Worker {
 
     fn spawn() -> io::Result<(Self, Link)> {
         let (socket, theirs) = UnixStream::pair()?;
-        let link = Link {
-            socket: socket.try_clone()?,
-            sending: Mutex::new(()),
-        };
+        let ours = socket.try_clone()?;
         let child = Command::new(env::current_exe()?)
             .arg("worker")
             .current_dir("/")
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
+        let link = Link {
+            socket: ours,
+            sending: Mutex::new(()),
+            worker: child.id(),
+        };
         Ok((Self { child, socket }, link))
     }
 
@@ -76,12 +84,40 @@ pub(super) struct Link {
     socket: UnixStream,
     /// Keeps two orders' bytes apart.
     sending: Mutex<()>,
+    /// Its process id.
+    worker: u32,
 }
 
 impl Link {
     /// Hangs up when the worker ends.
     pub(super) fn socket(&self) -> &UnixStream {
         &self.socket
+    }
+
+    /// Lets the worker give its threads the nice values that the weights of `config` need.
+    pub(super) fn allow_weights(&self, config: &Config) {
+        let heaviest = config
+            .devices()
+            .map(|it| it.share())
+            .max_by_key(|it| it.weight);
+        own_threads::allow_nice(self.worker, heaviest.map_or(0, |it| quota(it).nice()));
+    }
+
+    /// The devices that have a front end.
+    pub(super) fn occupied(&self) -> Result<HashSet<String>, String> {
+        Ok(self
+            .ask_for_names(&Order::ListOccupied)?
+            .into_iter()
+            .collect())
+    }
+
+    /// Gives an order whose reply is a list of devices.
+    pub(super) fn ask_for_names(&self, order: &Order) -> Result<Vec<String>, String> {
+        match self.order(order, &[]) {
+            Reply::Devices(names) => Ok(names),
+            Reply::Failed(why) | Reply::Refused(why) => Err(why),
+            other => Err(format!("the worker answered {other:?}")),
+        }
     }
 
     /// Gives an order, and waits for its reply.

@@ -1,6 +1,5 @@
-//! Builds the config's switches, NICs and disks, and reports on them.
+//! One NIC or disk: how it is built, served to a front end, and reported on.
 
-use std::collections::HashMap;
 use std::io;
 use std::os::fd::OwnedFd;
 use std::path::PathBuf;
@@ -9,14 +8,13 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use skvm_blk::{Disk, DiskOptions, Image};
-use skvm_control::config::{Config, Link, MAX_MTU, MAX_QUEUES, Net, RingLayout};
+use skvm_control::config::{self, Link, MAX_MTU, MAX_QUEUES, Net, RingLayout};
 use skvm_control::status::{self, State};
-use skvm_iocore::{Connection, Endpoint, Engine, Layout, Quota, Seat};
+use skvm_iocore::{Connection, Endpoint, Layout, Seat};
 use skvm_net::{Nic, NicOptions, Plug, Port, PortOptions, Switch, TapLane};
 
 use super::rates::{History, Reading};
-use super::uplink::Uplink;
-use crate::serve::{disk_options, quota};
+use crate::serve::disk_options;
 
 /// What a device keeps from one connection to the next.
 enum Kind {
@@ -41,119 +39,26 @@ pub(super) struct Device {
     history: History,
 }
 
-pub(super) struct Devices {
-    /// NICs, then disks, in the config's order.
-    pub(super) all: Vec<Device>,
-    pub(super) uplinks: Vec<Uplink>,
-    by_name: HashMap<String, usize>,
-}
-
-impl Devices {
-    pub(super) fn new(config: &Config, engine: &Arc<Engine>) -> io::Result<Self> {
-        let seat = |name: &str, position: usize, quota| {
-            Seat::new(
-                name,
-                position.try_into().map_err(io::Error::other)?,
-                quota,
-                engine.clone(),
-            )
+impl Kind {
+    fn nic(net: &Net) -> Self {
+        let plug = Plug::new(port(net));
+        let tap = matches!(net.link, Link::Tap(_)).then(|| Plug::new(Port::tap()));
+        if let Some(tap) = &tap {
+            Switch::wire(&plug, tap);
+        }
+        let options = NicOptions {
+            checksum_offload: net.checksum_offload,
+            segmentation_offload: net.segmentation_offload,
+            burn_cycles: net.burn_cycles,
         };
-        let (mut plugs, mut uplinks) = (HashMap::new(), Vec::new());
-        for switch in &config.switches {
-            let is_member =
-                |net: &&Net| matches!(&net.link, Link::Switch(name) if *name == switch.name);
-            let members = || config.nets.iter().filter(is_member);
-            let ports = members()
-                .map(port)
-                .chain(switch.uplink.iter().map(|_| Port::tap()));
-            let mut joined = Switch::join(ports.collect()).into_iter();
-            plugs.extend(members().map(|net| &net.name).zip(&mut joined));
-            if let Some((tap, plug)) = switch.uplink.as_ref().zip(joined.next()) {
-                let position = config.nets.len() + config.disks.len() + uplinks.len();
-                uplinks.push(Uplink::new(
-                    &switch.name,
-                    plug,
-                    seat(tap, position, Quota::default())?,
-                ));
-            }
-        }
-        let nics = config.nets.iter().map(|net| {
-            let (plug, tap) = plugs.remove(&net.name).map_or_else(
-                || {
-                    let [plug, tap] = Switch::wire(port(net));
-                    (plug, Some(tap))
-                },
-                |plug| (plug, None),
-            );
-            let options = NicOptions {
-                checksum_offload: net.checksum_offload,
-                segmentation_offload: net.segmentation_offload,
-                burn_cycles: net.burn_cycles,
-            };
-            (&net.name, net.share, Kind::Nic { plug, tap, options })
-        });
-        let disks = config.disks.iter().map(|disk| {
-            let (options, counters, is_direct) = (disk_options(disk), Arc::default(), false.into());
-            (
-                &disk.name,
-                disk.share,
-                Kind::Disk {
-                    options,
-                    counters,
-                    is_direct,
-                },
-            )
-        });
-        let (mut all, mut by_name) = (Vec::new(), HashMap::new());
-        for (name, share, kind) in nics.chain(disks) {
-            by_name.insert(name.clone(), all.len());
-            all.push(Device {
-                endpoint: Endpoint::new(seat(name, all.len(), quota(share))?),
-                socket: config.socket(name),
-                kind,
-                history: History::default(),
-            });
-        }
-        Ok(Self {
-            all,
-            uplinks,
-            by_name,
-        })
+        Self::Nic { plug, tap, options }
     }
 
-    pub(super) fn find(&self, name: &str) -> Option<&Device> {
-        self.by_name.get(name).map(|&position| &self.all[position])
-    }
-
-    /// Each device's seat, and then each uplink's.
-    pub(super) fn seats(&self) -> impl Iterator<Item = &Seat> {
-        let uplinks = self.uplinks.iter().map(|uplink| &uplink.seat);
-        self.all
-            .iter()
-            .map(|device| device.endpoint.seat())
-            .chain(uplinks)
-    }
-
-    /// The seat at `position` among [`seats`](Self::seats).
-    pub(super) fn seat(&self, position: u32) -> Option<&Seat> {
-        match (position as usize).checked_sub(self.all.len()) {
-            None => Some(self.all[position as usize].endpoint.seat()),
-            Some(uplink) => Some(&self.uplinks.get(uplink)?.seat),
-        }
-    }
-
-    pub(super) fn note_counters(&self) {
-        self.all
-            .iter()
-            .for_each(|device| device.history.note(device.counters()));
-        self.uplinks.iter().for_each(Uplink::note_counters);
-    }
-
-    /// Hangs up on every front end, and waits for the requests in flight.
-    pub(super) fn close(&self) {
-        self.all.iter().for_each(|device| device.endpoint.hang_up());
-        for device in &self.all {
-            device.endpoint.vacate();
+    fn disk(disk: &config::Disk) -> Self {
+        Self::Disk {
+            options: disk_options(disk),
+            counters: Arc::default(),
+            is_direct: false.into(),
         }
     }
 }
@@ -174,6 +79,41 @@ fn port(net: &Net) -> Port {
 }
 
 impl Device {
+    /// The device that `config` describes. A NIC is on no switch yet.
+    pub(super) fn new(config: config::Device<'_>, socket: PathBuf, seat: Seat) -> Self {
+        Self {
+            endpoint: Endpoint::new(seat),
+            socket,
+            kind: match config {
+                config::Device::Net(net) => Kind::nic(net),
+                config::Device::Disk(disk) => Kind::disk(disk),
+            },
+            history: History::default(),
+        }
+    }
+
+    /// A NIC's plug.
+    pub(super) fn plug(&self) -> Option<&Plug> {
+        match &self.kind {
+            Kind::Nic { plug, .. } => Some(plug),
+            Kind::Disk { .. } => None,
+        }
+    }
+
+    /// Gives a NIC the addresses and VLANs of `net`. On a switch, they hold once that is joined.
+    pub(super) fn change_port(&self, net: &Net) {
+        if let Kind::Nic { plug, tap, .. } = &self.kind {
+            plug.change(port(net));
+            if let Some(tap) = tap {
+                Switch::wire(plug, tap);
+            }
+        }
+    }
+
+    pub(super) fn note_counters(&self) {
+        self.history.note(self.counters());
+    }
+
     /// Serves a front end, given the descriptors of [`Order::Connect`](skvm_control::order::Order).
     pub(super) fn connect(&self, mut fds: impl Iterator<Item = OwnedFd>) -> io::Result<()> {
         let mut next = || {

@@ -2,33 +2,41 @@
 //! nothing; the supervisor hands it each socket, image and tap.
 
 mod devices;
+mod lineup;
 mod moves;
 mod rates;
 mod uplink;
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::{Arc, mpsc};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, mpsc};
+use std::time::{Duration, Instant};
 use std::{io, panic, process, thread};
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use skvm_control::channel;
+use skvm_control::config::Config;
 use skvm_control::message::{Place, Reply, Request};
 use skvm_control::order::{Order, Start};
+use skvm_control::positions::Positions;
 use skvm_control::status::{self, Status};
-use skvm_iocore::{Board, Engine, Home, MoveError};
+use skvm_iocore::{Board, Engine, Home, MoveError, lock};
 
-use self::devices::Devices;
+use self::lineup::Lineup;
 use self::moves::Moves;
 use crate::failure::Failure;
 
-/// How long requests in flight have to finish when the daemon stops.
+/// How long requests in flight have to finish when the daemon stops, or their device goes.
 const DRAIN: Duration = Duration::from_secs(10);
+
+/// How long a reload waits for a device to take up new limits. With a slow disk, that comes later.
+const RETUNE: Duration = Duration::from_secs(1);
 
 struct Worker {
     engine: Arc<Engine>,
-    devices: Devices,
+    /// Locked only to swap or copy the pointer.
+    lineup: Mutex<Arc<Lineup>>,
     moves: Moves,
 }
 
@@ -45,7 +53,7 @@ pub fn work() -> Result<(), Failure> {
             "only `skvm serve` can start a worker: {error}"
         ))
     })?;
-    let worker = Worker::start(&start, board);
+    let worker = Worker::start(start, board);
     let reply = worker
         .as_ref()
         .map_or_else(|error| Reply::Failed(error.to_string()), |_| Reply::Done);
@@ -74,7 +82,7 @@ pub fn work() -> Result<(), Failure> {
 
     let (drained, wait) = mpsc::channel();
     thread::spawn(move || {
-        worker.devices.close();
+        worker.lineup().close();
         drained.send(())
     });
     wait.recv_timeout(DRAIN)
@@ -82,7 +90,7 @@ pub fn work() -> Result<(), Failure> {
 }
 
 impl Worker {
-    fn start(Start { config }: &Start, board: Vec<OwnedFd>) -> io::Result<Arc<Self>> {
+    fn start(Start { config, positions }: Start, board: Vec<OwnedFd>) -> io::Result<Arc<Self>> {
         skvm_host::process::drop_privileges()?;
         super::start_logging();
         // A terminal or a service manager signals both processes; we wait for the supervisor.
@@ -97,20 +105,58 @@ impl Worker {
         }));
         let board = Board::map(board.first().ok_or(io::ErrorKind::InvalidInput)?)?;
         let engine = Engine::start(config.cores.poll, board)?;
-        let devices = Devices::new(config, &engine)?;
         let worker = Arc::new(Self {
             engine,
-            devices,
+            lineup: Mutex::default(),
             moves: Moves::default(),
         });
+        worker.configure(config, &positions)?;
         let noted = worker.clone();
         thread::Builder::new().name("rates".into()).spawn(move || {
             loop {
                 thread::sleep(rates::INTERVAL);
-                noted.devices.note_counters();
+                noted.lineup().note_counters();
             }
         })?;
         Ok(worker)
+    }
+
+    fn lineup(&self) -> Arc<Lineup> {
+        lock(&self.lineup).clone()
+    }
+
+    /// Carries out [`Order::Configure`]. The supervisor gives one such order at a time.
+    fn configure(
+        self: &Arc<Self>,
+        config: Config,
+        positions: &Positions,
+    ) -> io::Result<Vec<String>> {
+        let old = self.lineup();
+        let new = Arc::new(old.next(config, positions, &self.engine)?);
+        let aftermath = new.take_over(&old);
+        *lock(&self.lineup) = new;
+        drop(old);
+        let retuned = aftermath.retuned.into_iter();
+        self.move_devices(retuned.map(|it| (it, BTreeMap::new())).collect(), RETUNE);
+
+        let (closed, wait) = mpsc::channel();
+        let mut draining = BTreeSet::new();
+        for device in aftermath.closed {
+            let (name, closed) = (device.endpoint.seat().name().to_owned(), closed.clone());
+            draining.insert(name.clone());
+            // Without a thread to wait for it, it still closes.
+            let _ = thread::Builder::new().name("close".into()).spawn(move || {
+                device.endpoint.vacate();
+                drop(device);
+                closed.send(name)
+            });
+        }
+        drop(closed);
+        let deadline = Instant::now() + DRAIN;
+        while let Ok(name) = wait.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
+            draining.remove(&name);
+        }
+        Ok(draining.into_iter().collect())
     }
 
     /// Both sides of the result are replies; the split is for `?`.
@@ -125,7 +171,7 @@ impl Worker {
                     "the daemon has no device `{name}`; `skvm status` lists them"
                 ))
             };
-            self.devices.find(name).ok_or_else(unknown)
+            self.lineup().find(name).ok_or_else(unknown)
         };
         match order {
             Order::Answer(Request::Status) => return Ok(Reply::Status(self.status().into())),
@@ -144,13 +190,28 @@ impl Worker {
                         MoveError::Thread(_) => Reply::Failed(error.to_string()),
                     })?;
             }
+            Order::Configure(config, positions) => {
+                let draining = self.configure(*config, &positions);
+                let failed = |error| format!("the worker cannot make a device: {error}");
+                return draining
+                    .map(Reply::Devices)
+                    .map_err(|it| Reply::Failed(failed(it)));
+            }
+            Order::ListOccupied => {
+                let lineup = self.lineup();
+                let endpoints = lineup.devices.iter().map(|device| &device.endpoint);
+                let occupied = endpoints.filter(|it| it.is_occupied());
+                return Ok(Reply::Devices(
+                    occupied.map(|it| it.seat().name().to_owned()).collect(),
+                ));
+            }
             Order::AddCore(cpu) => self
                 .engine
                 .add_core(cpu)
                 .map_err(|error| Reply::Failed(error.to_string()))?,
             Order::Rearrange(change) => self.rearrange(&change),
-            Order::Answer(Request::Constrain(_) | Request::Lift(_)) => {
-                return Err(Reply::Refused("constraints are for the supervisor".into()));
+            Order::Answer(Request::Constrain(_) | Request::Lift(_) | Request::Change(..)) => {
+                return Err(Reply::Refused("that is for the supervisor".into()));
             }
             Order::Vacate(name) => {
                 if !device(&name)?.endpoint.vacate() {
@@ -170,11 +231,8 @@ impl Worker {
             Order::Retract { device: name, why } => device(&name)?.endpoint.retract(&why),
             Order::Uplink { switch, failure } => {
                 let tap = fds.next().ok_or_else(|| failure.unwrap_or_default());
-                let uplink = self
-                    .devices
-                    .uplinks
-                    .iter()
-                    .find(|uplink| uplink.switch == switch);
+                let lineup = self.lineup();
+                let uplink = lineup.uplinks.iter().find(|it| it.switch.name == switch);
                 uplink
                     .ok_or_else(|| Reply::Refused(format!("the switch `{switch}` has no uplink")))?
                     .replace(tap);
@@ -190,24 +248,15 @@ impl Worker {
             busy_ns: core.busy.as_nanos().try_into().unwrap_or(u64::MAX),
             sleeps: core.sleeps,
         });
+        let lineup = self.lineup();
         Status {
             schema: status::SCHEMA,
             placement: Default::default(),
             supervisor_pid: std::os::unix::process::parent_id(),
             worker_pid: process::id(),
             io_cores: io_cores.collect(),
-            devices: self
-                .devices
-                .all
-                .iter()
-                .map(devices::Device::status)
-                .collect(),
-            uplinks: self
-                .devices
-                .uplinks
-                .iter()
-                .map(uplink::Uplink::status)
-                .collect(),
+            devices: lineup.devices.iter().map(|it| it.status()).collect(),
+            uplinks: lineup.uplinks.iter().map(|it| it.status()).collect(),
             // The supervisor knows this, and each device's `service`.
             manager: status::Manager::default(),
         }

@@ -11,6 +11,7 @@ use skvm_host::own_threads;
 use skvm_iocore::lock;
 
 use super::Worker;
+use super::lineup::Occupant;
 
 /// How long the manager is kept waiting. A slower move goes on, and shows in later samples.
 const PATIENCE: Duration = Duration::from_millis(100);
@@ -48,12 +49,21 @@ impl Worker {
                 .insert(queue.index, to);
         }
         if !change.remove.is_empty() {
-            for (position, seat) in (0..).zip(self.devices.seats()) {
+            for seat in self.lineup().seats() {
                 if seat.may_be_stranded() {
-                    by_device.entry(position).or_default();
+                    by_device.entry(seat.position()).or_default();
                 }
             }
         }
+        self.move_devices(by_device, PATIENCE);
+    }
+
+    /// Rearranges each of these devices, and waits for that for up to `patience`.
+    pub(super) fn move_devices(
+        self: &Arc<Self>,
+        by_device: BTreeMap<u32, LaneMoves>,
+        patience: Duration,
+    ) {
         // Nothing is sent: the wait ends when the last mover drops its end.
         let (moving, all_moved) = mpsc::channel::<()>();
         for (device, moves) in by_device {
@@ -81,7 +91,7 @@ impl Worker {
             }
         }
         drop(moving);
-        let _ = all_moved.recv_timeout(PATIENCE);
+        let _ = all_moved.recv_timeout(patience);
     }
 
     /// Moves `device` until no more is asked of it.
@@ -93,7 +103,8 @@ impl Worker {
                 return;
             };
             drop(pending);
-            if let Some(seat) = self.devices.seat(device) {
+            let occupant = self.lineup().occupant(device);
+            if let Some(seat) = occupant.as_ref().map(Occupant::seat) {
                 // The manager sees a lane that has stayed, but not one on a core that it has removed.
                 let mut outcome = seat.rearrange(&moves);
                 if let Err(error) = &outcome {

@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 
+use skvm_control::config::Switch;
 use skvm_control::status::{self, State};
 use skvm_iocore::{Seat, lock};
 use skvm_net::{Plug, TapLane};
@@ -13,8 +14,8 @@ use super::rates::History;
 const LANE: u32 = 0;
 
 pub(super) struct Uplink {
-    pub(super) switch: String,
-    plug: Plug,
+    pub(super) switch: Switch,
+    pub(super) plug: Plug,
     /// Named after the tap.
     pub(super) seat: Seat,
     history: History,
@@ -22,9 +23,9 @@ pub(super) struct Uplink {
 }
 
 impl Uplink {
-    pub(super) fn new(switch: &str, plug: Plug, seat: Seat) -> Self {
+    pub(super) fn new(switch: &Switch, plug: Plug, seat: Seat) -> Self {
         Self {
-            switch: switch.to_owned(),
+            switch: switch.clone(),
             plug,
             seat,
             history: History::default(),
@@ -36,9 +37,14 @@ impl Uplink {
         self.history.note(self.plug.counters().read());
     }
 
+    /// Closes its tap.
+    pub(super) fn close(&self) {
+        self.seat.remove(LANE);
+    }
+
     /// Serves a newly opened tap, or shows why there is none.
     pub(super) fn replace(&self, tap: Result<OwnedFd, String>) {
-        self.seat.remove(LANE);
+        self.close();
         let outcome = tap.and_then(|tap| {
             let lane = TapLane::new(tap, self.plug.clone(), self.seat.vitals().clone());
             self.seat
@@ -48,10 +54,10 @@ impl Uplink {
         match &outcome {
             Ok(()) => tracing::info!(
                 "switch {}: its uplink {} is open",
-                self.switch,
+                self.switch.name,
                 self.seat.name()
             ),
-            Err(why) => tracing::warn!("switch {}: {why}", self.switch),
+            Err(why) => tracing::warn!("switch {}: {why}", self.switch.name),
         }
         *lock(&self.failure) = outcome.err();
     }
@@ -60,7 +66,7 @@ impl Uplink {
         let reason = lock(&self.failure).clone();
         let (counters, rates) = self.history.compare(&self.plug.counters().read());
         status::Uplink {
-            switch: self.switch.clone(),
+            switch: self.switch.name.clone(),
             tap: self.seat.name().to_owned(),
             state: if reason.is_some() {
                 State::Failed

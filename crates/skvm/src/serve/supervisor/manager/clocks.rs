@@ -115,18 +115,21 @@ pub(super) struct DeviceClocks {
 }
 
 impl DeviceClocks {
-    pub(super) fn new(worker: u32, devices: usize) -> Self {
-        let threads = (0..devices).map(|_| OwnThread::default()).collect();
+    pub(super) fn new(worker: u32) -> Self {
         Self {
             worker,
-            threads,
+            threads: Vec::new(),
             next: 0,
         }
     }
 
     /// Notes what the thread `id` has counted for `queue`.
     pub(super) fn note(&mut self, id: u32, queue: &Queue) {
-        let thread = &mut self.threads[queue.id.device as usize];
+        let position = queue.id.device as usize;
+        if self.threads.len() <= position {
+            self.threads.resize_with(position + 1, OwnThread::default);
+        }
+        let thread = &mut self.threads[position];
         if thread.id != id {
             (thread.id, thread.watch) = (id, None);
         }
@@ -169,7 +172,9 @@ impl DeviceClocks {
             .iter_mut()
             .filter(|it| it.core.is_none() && !it.busy.is_zero())
         {
-            let thread = &self.threads[queue.id.device as usize];
+            let Some(thread) = self.threads.get(queue.id.device as usize) else {
+                continue;
+            };
             queue.busy = scale(queue.busy, thread.markup.unwrap_or(1.0));
             queue.delay = queue
                 .delay

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use skvm_control::config::Cores;
+use skvm_control::positions::Positions;
 use skvm_control::sample::{Aim, Change, Sample};
 use skvm_control::status::{self, LATEST_DECISIONS, Service, Status, VcpuLoad};
 use skvm_host::cpu;
@@ -36,14 +37,10 @@ pub(in crate::serve::supervisor) struct Ledger {
 }
 
 impl Ledger {
-    pub(in crate::serve::supervisor) fn new(cores: &Cores, devices: usize) -> Self {
+    pub(in crate::serve::supervisor) fn new(cores: &Cores) -> Self {
         let (aim, target) = match cores.aim {
             Aim::Throughput => ("throughput", None),
             Aim::Latency(target) => ("latency", target.as_micros().try_into().ok()),
-        };
-        let sums = Sums {
-            devices: vec![DeviceSums::default(); devices],
-            ..Sums::default()
         };
         Self {
             report: status::Manager {
@@ -57,8 +54,8 @@ impl Ledger {
                     .collect(),
                 ..status::Manager::default()
             },
-            noted: [sums.clone(), sums.clone()],
-            sums,
+            noted: Default::default(),
+            sums: Sums::default(),
         }
     }
 
@@ -71,7 +68,11 @@ impl Ledger {
         sums.run = sums.run.saturating_add(sample.vcpus.run);
         sums.wait = sums.wait.saturating_add(sample.vcpus.wait);
         for queue in &sample.queues {
-            let device = &mut sums.devices[queue.id.device as usize];
+            let position = queue.id.device as usize;
+            if sums.devices.len() <= position {
+                sums.devices.resize(position + 1, DeviceSums::default());
+            }
+            let device = &mut sums.devices[position];
             device.busy = device.busy.saturating_add(queue.busy);
             device.delay = device.delay.saturating_add(queue.delay);
             device.batches = device.batches.saturating_add(queue.batches);
@@ -80,6 +81,17 @@ impl Ledger {
             self.noted.swap(0, 1);
             self.noted[1] = sums.clone();
             self.report.cpu_ns = nanos(cpu_time());
+        }
+    }
+
+    /// Drops the sums of the devices at `positions`, which have gone.
+    pub(in crate::serve::supervisor) fn forget(&mut self, positions: &[u32]) {
+        for sums in self.noted.iter_mut().chain([&mut self.sums]) {
+            for &position in positions {
+                if let Some(device) = sums.devices.get_mut(position as usize) {
+                    *device = DeviceSums::default();
+                }
+            }
         }
     }
 
@@ -119,7 +131,11 @@ impl Ledger {
     }
 
     /// Fills in what the worker's status leaves to the manager.
-    pub(in crate::serve::supervisor) fn complete(&self, status: &mut Status) {
+    pub(in crate::serve::supervisor) fn complete(
+        &self,
+        status: &mut Status,
+        positions: &Positions,
+    ) {
         let (now, then) = (&self.sums, &self.noted[0]);
         let span = (now.elapsed - then.elapsed).max(Duration::from_millis(1));
         let share = |now: Duration, then| rounded((now - then).div_duration_f64(span));
@@ -133,11 +149,27 @@ impl Ledger {
         };
         let vms = status.placement.vms.iter().filter(|vm| vm.throttled);
         let throttled: BTreeSet<_> = vms.flat_map(|vm| &vm.devices).collect();
-        let devices = status.devices.iter_mut();
-        let devices = devices.map(|it| (&mut it.service, &it.rates, throttled.contains(&it.name)));
+        let devices = status.devices.iter_mut().map(|it| {
+            let (position, throttled) = (
+                positions.devices.get(&it.name),
+                throttled.contains(&it.name),
+            );
+            (&mut it.service, &it.rates, position, throttled)
+        });
         let uplinks = status.uplinks.iter_mut();
-        let all = devices.chain(uplinks.map(|it| (&mut it.service, &it.rates, false)));
-        for (((service, rates, throttled), now), then) in all.zip(&now.devices).zip(&then.devices) {
+        let uplinks = uplinks.map(|it| {
+            (
+                &mut it.service,
+                &it.rates,
+                positions.uplinks.get(&it.switch),
+                false,
+            )
+        });
+        for (service, rates, position, throttled) in devices.chain(uplinks) {
+            let [now, then] = [now, then].map(|sums| {
+                let sums = position.and_then(|&it| sums.devices.get(it as usize));
+                sums.copied().unwrap_or_default()
+            });
             let (batches, delay) = (now.batches - then.batches, now.delay - then.delay);
             *service = Service {
                 busy: share(now.busy, then.busy),

@@ -32,18 +32,11 @@ use super::containment::{contain, tripwire};
 /// How long a CPU is left alone after an I/O core could not start on it.
 const SHUN: Duration = Duration::from_secs(60);
 
-/// Every device's name, by its position in samples.
-pub(super) fn names(config: &Config) -> Vec<String> {
-    let nets = config.nets.iter().map(|net| &net.name);
-    let disks = config.disks.iter().map(|disk| &disk.name);
-    let uplinks = config.switches.iter().filter_map(|it| it.uplink.as_ref());
-    nets.chain(disks).chain(uplinks).cloned().collect()
-}
-
 pub(super) struct Manager {
     supervisor: Arc<Supervisor>,
     settings: Settings,
-    names: Vec<String>,
+    /// Of devices and uplinks, by position.
+    names: Arc<[String]>,
     sampler: Sampler,
     recorder: Option<Recorder>,
     cores: Vec<Cpu>,
@@ -71,10 +64,13 @@ impl Manager {
         recording: Option<File>,
     ) -> io::Result<Self> {
         let (min, max, aim) = (config.cores.min, config.cores.max, config.cores.aim);
-        let (settings, names) = (Settings { min, max, aim }, names(config));
+        let (settings, names) = (
+            Settings { min, max, aim },
+            supervisor.running().names.clone(),
+        );
         let add = supervisor.placement.choose_io_cores(min);
         let mut manager = Self {
-            sampler: Sampler::new(board, worker, names.len()),
+            sampler: Sampler::new(board, worker),
             recorder: recording
                 .map(|file| Recorder::start(file, &settings, &names))
                 .transpose()?,
@@ -164,6 +160,7 @@ impl Manager {
             }
 
             self.follow_placement();
+            self.follow_names();
             let view = self.supervisor.placement.view();
             self.sampler.take(&mut sample, &self.cores, &view);
             let is_shunned = |cpu| self.shunned.get(&cpu).is_some_and(|at| at.elapsed() < SHUN);
@@ -189,6 +186,17 @@ impl Manager {
                 );
             }
         }
+    }
+
+    /// Takes note of the devices that have come and gone.
+    fn follow_names(&mut self) {
+        let names = self.supervisor.running().names.clone();
+        if let Some(recorder) = &mut self.recorder
+            && !Arc::ptr_eq(&names, &self.names)
+        {
+            recorder.rename(&self.names, &names);
+        }
+        self.names = names;
     }
 
     /// Gives up the I/O cores that placement wants back, and takes our threads where it wants them.

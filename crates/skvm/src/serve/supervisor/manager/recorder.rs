@@ -1,5 +1,6 @@
 //! Passes samples to the scribe, on a thread of its own, so that a slow disk never delays a decision.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
@@ -23,7 +24,11 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// How often the file is brought up to date.
 const FLUSH: Duration = Duration::from_secs(1);
 
-type Record = (Sample, Option<Decision>);
+enum Record {
+    Sample(Sample, Option<Decision>),
+    /// Positions, each with the name of the device that has it from now on.
+    Names(BTreeMap<u32, String>),
+}
 
 /// Opens a new file for a recording.
 pub(in crate::serve) fn create(path: &Path) -> Result<File, Failure> {
@@ -84,8 +89,23 @@ impl Recorder {
     }
 
     pub(super) fn record(&mut self, sample: &Sample, decision: Option<&Decision>) {
+        self.send(Record::Sample(sample.clone(), decision.cloned()));
+    }
+
+    /// Notes the devices that are `new` at their positions.
+    pub(super) fn rename(&mut self, old: &[String], new: &[String]) {
+        let is_new =
+            |&(at, name): &(u32, &String)| !name.is_empty() && old.get(at as usize) != Some(name);
+        let names = (0..).zip(new).filter(is_new);
+        let names: BTreeMap<_, _> = names.map(|(at, name)| (at, name.clone())).collect();
+        if !names.is_empty() {
+            self.send(Record::Names(names));
+        }
+    }
+
+    fn send(&mut self, record: Record) {
         if let Some(records) = &self.records
-            && let Err(error) = records.try_send((sample.clone(), decision.cloned()))
+            && let Err(error) = records.try_send(record)
         {
             if matches!(error, TrySendError::Full(_)) {
                 tracing::warn!("the recording ends here: its disk is too slow; record to another");
@@ -110,7 +130,14 @@ impl Recorder {
 
 fn write(mut writer: Writer<ChildStdin>, backlog: Receiver<Record>) -> io::Result<()> {
     let mut unflushed = Duration::ZERO;
-    for (sample, decision) in backlog {
+    for record in backlog {
+        let (sample, decision) = match record {
+            Record::Sample(sample, decision) => (sample, decision),
+            Record::Names(names) => {
+                writer.rename(names)?;
+                continue;
+            }
+        };
         writer.record(&sample, decision.as_ref())?;
         unflushed += sample.elapsed;
         if unflushed >= FLUSH {

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use skvm_control::positions::MAX_POSITIONS;
 use skvm_control::sample::{Core, Queue, QueueId, Sample};
 use skvm_host::cpu::Cpu;
 use skvm_iocore::{Board, Gauge, Totals};
@@ -18,9 +19,8 @@ struct Lane {
 
 pub(super) struct Sampler {
     board: Board,
-    /// How many of the board's gauges have been looked at.
-    known: usize,
-    devices: usize,
+    /// That of the board, when `lanes` was made.
+    edition: u64,
     /// In rising order of id.
     lanes: Vec<Lane>,
     device_clocks: DeviceClocks,
@@ -31,14 +31,13 @@ pub(super) struct Sampler {
 }
 
 impl Sampler {
-    /// For the process `worker`, which has this many `devices`, uplinks included.
-    pub(super) fn new(board: Board, worker: u32, devices: usize) -> Self {
+    /// For the process `worker`.
+    pub(super) fn new(board: Board, worker: u32) -> Self {
         Self {
             board,
-            known: 0,
-            devices,
+            edition: 0,
             lanes: Vec::new(),
-            device_clocks: DeviceClocks::new(worker, devices),
+            device_clocks: DeviceClocks::new(worker),
             vcpu_clocks: VcpuClocks::default(),
             generation: None,
             taken_at: Instant::now(),
@@ -50,7 +49,7 @@ impl Sampler {
         if self.generation.replace(view.generation) != Some(view.generation) {
             self.vcpu_clocks.follow(&view.vcpu_threads);
         }
-        self.find_new_lanes();
+        self.follow_lanes();
         let now = Instant::now();
         sample.elapsed = now - std::mem::replace(&mut self.taken_at, now);
         sample.spare.clone_from(&view.spare);
@@ -95,20 +94,23 @@ impl Sampler {
         sample.vcpus = self.vcpu_clocks.read(now, sample.elapsed, view.vcpu_cpus);
     }
 
-    fn find_new_lanes(&mut self) {
-        let new = self.board.gauges().get(self.known..).unwrap_or_default();
-        if new.is_empty() {
+    fn follow_lanes(&mut self) {
+        let edition = self.board.edition();
+        if std::mem::replace(&mut self.edition, edition) == edition {
             return;
         }
-        self.known += new.len();
-        self.lanes.extend(new.iter().filter_map(|gauge| {
-            let (device, index) = gauge.id();
-            ((device as usize) < self.devices).then_some(Lane {
-                id: QueueId { device, index },
-                gauge,
-                totals: Totals::default(),
-            })
-        }));
+        let old = std::mem::take(&mut self.lanes);
+        self.lanes
+            .extend(self.board.gauges().iter().filter_map(|gauge| {
+                let (device, index) = gauge.id();
+                let id = QueueId { device, index };
+                let known = old.binary_search_by_key(&id, |lane| lane.id).ok();
+                let known = known
+                    .map(|at| &old[at])
+                    .filter(|it| std::ptr::eq(it.gauge, gauge));
+                let totals = known.map_or_else(Totals::default, |lane| lane.totals);
+                ((device as usize) < MAX_POSITIONS).then_some(Lane { id, gauge, totals })
+            }));
         self.lanes.sort_by_key(|lane| lane.id);
         self.lanes.dedup_by_key(|lane| lane.id);
     }

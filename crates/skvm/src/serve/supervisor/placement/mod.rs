@@ -24,7 +24,7 @@ use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
-use skvm_control::config::Config;
+use skvm_control::config::{self, Config};
 use skvm_control::message::Reply;
 use skvm_control::placement::Constraint;
 use skvm_control::placement::report::Report;
@@ -64,7 +64,7 @@ pub(super) struct View {
     pub vcpu_threads: Vec<(u32, u32)>,
     /// Where the daemon's threads belong that do not poll. Never empty.
     pub helper_cpus: Vec<Cpu>,
-    /// The NICs, then the disks.
+    /// By position.
     pub devices: Vec<DeviceView>,
     /// Rises whenever anything else here changes.
     pub generation: u64,
@@ -101,8 +101,11 @@ struct Shared {
     state: Mutex<State>,
     /// Locked only to swap or copy the pointer.
     view: Mutex<Arc<View>>,
-    /// The latest front end of each device that the scout has yet to hear of.
-    arrivals: Mutex<BTreeMap<u32, Process>>,
+    /// The latest front end of each device that the scout has yet to hear of; `None` for a
+    /// device that has gone.
+    arrivals: Mutex<BTreeMap<u32, Option<Process>>>,
+    /// The VMs of a new config, likewise.
+    named: Mutex<Option<Vec<config::Vm>>>,
     arrived: Condvar,
 }
 
@@ -119,6 +122,7 @@ impl Placement {
             view: Mutex::new(Arc::new(state.view(0))),
             state: Mutex::new(state),
             arrivals: Mutex::default(),
+            named: Mutex::default(),
             arrived: Condvar::new(),
         }));
         let (this, config) = (placement.clone(), config.clone());
@@ -141,9 +145,18 @@ impl Placement {
     /// Notes that the peer of `socket` now uses the device at this position. It does not wait.
     pub fn attach(&self, device: u32, socket: &UnixStream) {
         if let Ok(peer) = Process::of_peer(socket) {
-            lock(&self.0.arrivals).insert(device, peer);
+            lock(&self.0.arrivals).insert(device, Some(peer));
             self.0.arrived.notify_one();
         }
+    }
+
+    /// Takes up a new config: the devices' `names` by position, the positions whose devices are
+    /// `gone`, and its `vms`.
+    pub fn follow(&self, names: &[String], gone: &[u32], vms: &[config::Vm]) {
+        self.change(|state| state.rename(names, gone));
+        *lock(&self.0.named) = Some(vms.to_vec());
+        lock(&self.0.arrivals).extend(gone.iter().map(|&position| (position, None)));
+        self.0.arrived.notify_one();
     }
 
     /// The present view. This waits for nothing.
@@ -264,6 +277,10 @@ impl Placement {
             }
             if let Some(loads) = scout.measure() {
                 self.change(|state| state.weigh(&loads));
+            }
+            let named = lock(&self.0.named).take();
+            if named.is_some_and(|vms| scout.seek(vms)) {
+                due = Instant::now();
             }
             if arrivals.is_empty() && Instant::now() < due {
                 continue;

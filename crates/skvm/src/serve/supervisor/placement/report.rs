@@ -79,7 +79,7 @@ impl State {
             report::Vm {
                 name: vm.name.clone(),
                 pid: vm.pid(),
-                devices: devices.collect(),
+                devices: devices.filter(|name| !name.is_empty()).collect(),
                 vcpus: vm.with_role(Role::Vcpu).count(),
                 cpus: vm.cpus().to_vec(),
                 pinned_cpus: self.plan.pinned[at].to_vec(),

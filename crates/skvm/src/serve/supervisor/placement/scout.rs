@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use skvm_control::config::{Config, MAX_DEVICES, Scope};
+use skvm_control::config::{Config, MAX_DEVICES, Scope, Vm};
 use skvm_host::task::{self, Census, Find, Label, Process, Role, Roster, ThreadClock};
 
 use super::cpus::Cpus;
@@ -58,6 +58,8 @@ struct Trail {
 
 pub(super) struct Scout {
     scope: Scope,
+    /// The config's VMs.
+    named: Vec<Vm>,
     /// The names, or UUIDs, of the config's VMs that have no `pid`.
     sought: BTreeSet<String>,
     census: Census,
@@ -74,6 +76,7 @@ impl Scout {
     pub fn new(config: &Config) -> Self {
         let mut scout = Self {
             scope: config.placement.scope,
+            named: Vec::new(),
             sought: BTreeSet::new(),
             census: Census::default(),
             stuck: BTreeSet::new(),
@@ -82,15 +85,34 @@ impl Scout {
             may_have_workers: false,
             measured: Instant::now(),
         };
-        for vm in &config.vms {
-            // An id is looked up only now: later on, it may have passed to any other process.
+        scout.seek(config.vms.clone());
+        scout
+    }
+
+    /// Looks for `vms`, in place of those of the config before. False if they are the same.
+    pub fn seek(&mut self, vms: Vec<Vm>) -> bool {
+        if vms == self.named {
+            return false;
+        }
+        let known = std::mem::take(&mut self.named);
+        // The census finds again those that are still sought by name.
+        for (&(pid, _), trail) in &mut self.trails {
+            trail.wanted &= vms.iter().any(|vm| vm.pid == Some(pid));
+        }
+        self.census.start_over();
+        self.sought.clear();
+        for vm in &vms {
+            // An id is looked up only once: later on, it may have passed to any other process.
+            if vm.pid.is_some() && known.contains(vm) {
+                continue;
+            }
             match vm.pid.map(|pid| (pid, Process::open(pid))) {
-                None => drop(scout.sought.insert(vm.name.clone())),
+                None => drop(self.sought.insert(vm.name.clone())),
                 Some((_, Ok(process))) => {
-                    let trail = scout.follow(process);
+                    let trail = self.follow(process);
                     (trail.latest.name, trail.wanted) = (vm.name.clone(), true);
                     trail.is_nameless = false;
-                    scout.may_have_workers = true;
+                    self.may_have_workers = true;
                 }
                 Some((pid, Err(_))) => tracing::warn!(
                     "VM {}: there is no process {pid}; correct its `pid` in the config",
@@ -98,7 +120,8 @@ impl Scout {
                 ),
             }
         }
-        scout
+        self.named = vms;
+        true
     }
 
     /// Follows for a while those of the last daemon's VMs that still run.
@@ -118,14 +141,19 @@ impl Scout {
         }
     }
 
-    /// Every VM, in rising order of process id. `arrivals` are the new front ends, by device.
-    pub fn survey(&mut self, arrivals: BTreeMap<u32, Process>, cpus: &Cpus) -> Vec<Sighting> {
+    /// Every VM, in rising order of process id. `arrivals` are the new front ends, by device;
+    /// one that has gone has none.
+    pub fn survey(
+        &mut self,
+        arrivals: BTreeMap<u32, Option<Process>>,
+        cpus: &Cpus,
+    ) -> Vec<Sighting> {
         for trail in self.trails.values_mut() {
             let devices = &mut trail.latest.devices;
             devices.retain(|device| !arrivals.contains_key(device));
         }
         let mut nameless = Vec::new();
-        for (device, process) in arrivals {
+        for (device, process) in arrivals.into_iter().filter_map(|it| Some((it.0, it.1?))) {
             let trail = self.follow(process);
             trail.latest.devices.insert(device);
             trail.is_expected = false;

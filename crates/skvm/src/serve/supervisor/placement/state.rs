@@ -20,7 +20,7 @@ use crate::serve::supervisor::containment::tripwire;
 
 pub(super) struct State {
     pub settings: config::Placement,
-    /// The names of the NICs, then of the disks.
+    /// The devices' names, by position. It never shrinks: a survey may be older than a reload.
     pub devices: Vec<String>,
     /// The CPUs that the daemon was started on.
     pub home: CpuMask,
@@ -91,6 +91,16 @@ impl State {
         };
         state.settle();
         state
+    }
+
+    /// Takes the devices at the positions `gone` from their VMs, and takes on `names`.
+    pub fn rename(&mut self, names: &[String], gone: &[u32]) {
+        let len = self.devices.len().max(names.len());
+        self.devices = names.to_vec();
+        self.devices.resize(len, String::new());
+        for vm in &mut self.vms {
+            vm.devices.retain(|device| !gone.contains(device));
+        }
     }
 
     pub fn set_io_cores(&mut self, cpus: CpuMask) {

@@ -1,0 +1,3 @@
+    <source type='unix' path='{socket}' mode='client'>
+      <reconnect enabled='yes' timeout='1'/>
+    </source>

@@ -1,0 +1,1 @@
+    <source type='unix' path='{socket}' mode='server'/>

@@ -1,0 +1,104 @@
+//! A table of the config, under the keys that the operator writes.
+//!
+//! Most fields are named as their keys, and are taken as they are. So a new key shows in a reload
+//! with no word here, and counts as one that cannot change live.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+use skvm_host::cpu;
+
+use crate::config::{Config, Device, Link};
+use crate::sample::Aim;
+
+pub(super) type Keys = BTreeMap<String, Value>;
+
+/// The fields of `table`.
+pub(super) fn of(table: &impl Serialize) -> Keys {
+    match json!(table) {
+        Value::Object(fields) => fields.into_iter().collect(),
+        _ => Keys::new(),
+    }
+}
+
+/// Takes the fields `hidden` out of `keys`, and puts those of `instead` in.
+fn amend(mut keys: Keys, hidden: &[&str], instead: &Value) -> Keys {
+    keys.retain(|key, _| !hidden.contains(&key.as_str()));
+    keys.extend(of(instead));
+    keys
+}
+
+pub(super) fn kind(device: Device<'_>) -> &'static str {
+    match device {
+        Device::Net(_) => "net",
+        Device::Disk(_) => "disk",
+    }
+}
+
+pub(super) fn of_device(device: Device<'_>) -> Keys {
+    let share = device.share();
+    match device {
+        Device::Net(net) => {
+            let (switch, tap) = match &net.link {
+                Link::Switch(switch) => (Some(switch), None),
+                Link::Tap(tap) => (None, Some(tap)),
+            };
+            let allowed: Vec<_> = net.allowed_macs.iter().map(ToString::to_string).collect();
+            let instead = json!({
+                "mac": net.mac.to_string(),
+                "allowed_macs": allowed,
+                "switch": switch,
+                "tap": tap,
+                "weight": share.weight,
+                "max_tx_packets_per_second": share.operations,
+                "max_tx_bytes_per_second": share.bytes,
+            });
+            amend(of(net), &["link", "share"], &instead)
+        }
+        Device::Disk(disk) => {
+            let instead = json!({
+                "weight": share.weight,
+                "max_iops": share.operations,
+                "max_bytes_per_second": share.bytes,
+            });
+            amend(of(disk), &["share"], &instead)
+        }
+    }
+}
+
+/// All but the switches, devices and VMs.
+pub(super) fn of_daemon(config: &Config) -> Keys {
+    let bare = Config {
+        vms: Vec::new(),
+        switches: Vec::new(),
+        nets: Vec::new(),
+        disks: Vec::new(),
+        ..config.clone()
+    };
+    let mut keys = Keys::new();
+    for (key, value) in of(&bare) {
+        match value {
+            Value::Object(table) => {
+                keys.extend(
+                    table
+                        .into_iter()
+                        .map(|it| (format!("{key}.{}", it.0), it.1)),
+                );
+            }
+            value => drop(keys.insert(key, value)),
+        }
+    }
+    let (aim, target) = match config.cores.aim {
+        Aim::Throughput => ("throughput", None),
+        Aim::Latency(target) => ("latency", Some(target.as_micros())),
+    };
+    let instead = json!({
+        "cores.pool": cpu::format_list(&config.cores.pool),
+        "cores.poll_us": config.cores.poll.as_micros(),
+        "cores.aim": aim,
+        "cores.target_delay_us": target,
+        "metrics.enabled": config.metrics.is_some(),
+    });
+    amend(keys, &["cores.poll", "metrics.is_chosen"], &instead)
+}
