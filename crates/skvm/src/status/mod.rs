@@ -35,7 +35,7 @@ pub struct Command {
 impl Command {
     /// Asks the daemon, and prints its answer.
     pub fn run(self) -> Result<(), Failure> {
-        let status = client::status(&self.config.load()?.control_socket())?;
+        let status = client::status(&self.config.control_socket()?)?;
         if self.json {
             return output::print_json(&status);
         }
@@ -48,6 +48,7 @@ pub fn text(status: &Status) -> String {
     let rows = Row::all(status);
     let mut parts = vec![
         format!("{}\n{}", words::manager(status), words::vcpus(status)),
+        words::alarms(status).join("\n"),
         cores(status, &rows),
         devices(&rows),
         troubles(&rows),
@@ -59,7 +60,7 @@ pub fn text(status: &Status) -> String {
 
 fn cores(status: &Status, rows: &[Row<'_>]) -> String {
     if status.io_cores.is_empty() {
-        return words::NO_CORES.to_owned();
+        return words::no_cores(status);
     }
     let mut table = Table::new(["I/O CORE", "BUSY", "DEVICES", "SLEEPS"]);
     for core in &status.io_cores {

@@ -2,6 +2,7 @@
 
 // What the tests stand on.
 mod host;
+mod operator;
 mod packet_socket;
 mod root;
 mod scribe;
@@ -9,14 +10,20 @@ mod traffic;
 mod worker;
 
 // The tests, by feature.
+mod away;
 mod churn;
 mod crash;
 mod dirty_log;
+mod compat;
+mod connect;
 mod disk;
+mod drop_ins;
 mod engine;
 mod fairness;
+mod hooks;
 mod hostile_front_end;
 mod hostile_guest;
+mod leaks;
 mod lifecycle;
 mod load;
 mod locks;
@@ -24,6 +31,10 @@ mod manager;
 mod memory;
 mod offload;
 mod receive;
+mod recording;
+mod recording;
+mod reload;
+mod reload_refused;
 mod rings;
 mod storage;
 mod switch;

@@ -4,6 +4,7 @@ mod crash;
 mod disks;
 mod host;
 mod lifecycle;
+mod listening;
 mod memory;
 mod migration;
 mod network;
