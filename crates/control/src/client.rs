@@ -66,6 +66,29 @@ pub fn change(control: &Path, edit: Edit, mode: Mode) -> Result<Report, Error> {
     }
 }
 
+/// Pauses a device, and returns once its requests have ended, and its image is flushed and unlocked.
+pub fn pause(control: &Path, device: &str) -> Result<(), Error> {
+    ask(control, &Request::Pause(device.to_owned())).map(drop)
+}
+
+/// Lets a paused device go on.
+pub fn resume(control: &Path, device: &str) -> Result<(), Error> {
+    ask(control, &Request::Resume(device.to_owned())).map(drop)
+}
+
+/// Has a disk read its size again.
+pub fn refresh(control: &Path, device: &str) -> Result<(), Error> {
+    ask(control, &Request::Refresh(device.to_owned())).map(drop)
+}
+
+/// Has the daemon become `program`. Returns the devices whose front ends must connect again.
+pub fn upgrade(control: &Path, program: PathBuf) -> Result<Vec<String>, Error> {
+    match ask(control, &Request::Upgrade(program))? {
+        Reply::Devices(names) => Ok(names),
+        other => Err(Error::Failed(format!("the daemon answered {other:?}"))),
+    }
+}
+
 fn ask(control: &Path, request: &Request) -> Result<Reply, Error> {
     let socket = UnixStream::connect(control).map_err(|error| match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused => {

@@ -14,3 +14,4 @@ pub mod reload;
 pub mod sample;
 mod spelling;
 pub mod status;
+pub mod upgrade;

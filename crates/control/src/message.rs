@@ -35,6 +35,15 @@ pub enum Request {
         /// Where to.
         to: Place,
     },
+    /// Pause a device. The reply comes when its image is flushed and unlocked.
+    Pause(String),
+    /// Let a paused device go on.
+    Resume(String),
+    /// Have a disk read its size again, and tell its guest if that has grown.
+    Refresh(String),
+    /// Become the program at this absolute path. The reply lists the devices whose front ends must
+    /// connect again.
+    Upgrade(PathBuf),
     /// Meet this constraint from now on. The reply comes when the VMs have been moved.
     Constrain(Constraint),
     /// Lift this constraint.

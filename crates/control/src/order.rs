@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::message::Request;
 use crate::positions::Positions;
 use crate::sample::QueueId;
+use crate::upgrade::Parcel;
 
 /// All that a worker needs to begin. It comes with the file of the board, where the worker keeps
 /// its lanes' statistics. The worker replies on the same socket.
@@ -45,6 +46,14 @@ pub enum Order {
     Configure(Box<Config>, Positions),
     /// List the devices that have a front end.
     ListOccupied,
+    /// Have each disk read its size again. The reply does not wait for them.
+    RefreshDisks,
+    /// Send everything to a successor, as [`Parcel`]s on the socket that comes with this.
+    HandOver,
+    /// Take over what the old worker has sent, with its descriptors.
+    Adopt(Parcel),
+    /// All has been adopted: read from the uplinks too.
+    Open,
     /// Start an I/O core on this CPU.
     AddCore(Cpu),
     /// Move queues and remove I/O cores. The reply does not wait for a slow disk.

@@ -23,6 +23,8 @@ pub type Rates = BTreeMap<String, f64>;
 pub struct Status {
     /// See [`SCHEMA`].
     pub schema: u32,
+    /// The version of skvm that runs.
+    pub version: String,
     /// The process that opens images and taps.
     pub supervisor_pid: u32,
     /// The process that serves the guests.
@@ -80,6 +82,8 @@ pub enum State {
     Connected,
     /// It is being served.
     Running,
+    /// Its requests wait for `skvm device resume`; the reason says why.
+    Paused,
     /// It is not being served; the reason says why.
     Failed,
 }

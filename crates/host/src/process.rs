@@ -80,6 +80,12 @@ pub fn raise_limits() {
     }
 }
 
+/// Ignores SIGHUP, in a way that outlasts `exec`.
+pub fn ignore_hangups() {
+    // SAFETY: no code of ours becomes a handler.
+    unsafe { libc::signal(libc::SIGHUP, libc::SIG_IGN) };
+}
+
 /// Gives up all capabilities for good; root also becomes nobody. Linux keeps these per thread,
 /// so this must be called before any other thread starts.
 pub fn drop_privileges() -> io::Result<()> {

@@ -36,6 +36,14 @@ pub trait Device: Send {
         false
     }
 
+    /// Whether writes that it acknowledged may never reach the medium. The kernel tells only once.
+    fn has_lost_writes(&self) -> bool {
+        false
+    }
+
+    /// Takes that knowledge over from another process.
+    fn note_lost_writes(&mut self) {}
+
     /// Whether other devices' lanes fill the ring `index`.
     fn receives(&self, _index: usize) -> bool {
         false

@@ -209,8 +209,8 @@ impl Endpoint {
     }
 
     /// Has the device read its size again, and tells the front end of a change.
-    pub fn refresh(&self) -> io::Result<()> {
-        self.send(Errand::Refresh).recv().unwrap_or(Ok(()))
+    pub fn refresh(&self) -> Outcome {
+        self.send(Errand::Refresh)
     }
 
     /// Begins to pass the connection to another process, if there is one. Returns copies of its

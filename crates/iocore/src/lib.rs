@@ -37,5 +37,5 @@ pub use ring::Ring;
 pub use seat::{Home, MoveError, Seat};
 pub use skvm_vring::Layout;
 pub use sync::{lock, new_bell, ring_bell};
-pub use vhost_user::handover::{self, Arrival, Departure};
+pub use vhost_user::handover::{self, Arrival, Departure, Lockstep};
 pub use vitals::{Pause, Vitals};

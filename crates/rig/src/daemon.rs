@@ -80,6 +80,11 @@ impl Daemon {
         self.wait_until_ready()
     }
 
+    /// Has it become `program`, and returns the devices whose front ends must connect again.
+    pub fn upgrade(&self, program: &Path) -> io::Result<Vec<String>> {
+        client::upgrade(&self.control_socket(), program.to_owned()).map_err(io::Error::other)
+    }
+
     /// Sends SIGKILL to the worker, and then to the supervisor.
     pub fn kill(&mut self) -> io::Result<()> {
         let worker = Pid::from_raw(self.status()?.worker_pid.cast_signed());

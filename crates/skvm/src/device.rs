@@ -43,6 +43,32 @@ pub enum Command {
         /// Its name
         name: String,
     },
+    /// Hold a disk's requests back, for a snapshot of its storage
+    ///
+    /// The command returns once the requests in flight have ended, and the image is flushed and
+    /// unlocked. The guest runs on, and sees a slow disk. A paused NIC neither sends nor receives.
+    Pause {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// The device's name in the config
+        name: String,
+    },
+    /// Let a device go on that was paused, by you or by an error of its storage
+    Resume {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// The device's name in the config
+        name: String,
+    },
+    /// Tell a guest that its disk has grown
+    ///
+    /// `skvm reload` does this for every disk, and `resume` for its own.
+    Refresh {
+        #[command(flatten)]
+        config: ConfigFile,
+        /// The disk's name in the config
+        name: String,
+    },
     /// Hand a device to another I/O core, or to a thread of its own
     ///
     /// The guest keeps running, and no request is lost or reordered. The command returns once
@@ -75,6 +101,11 @@ impl Command {
             }
             Self::Remove { options, name } => {
                 options.change(&options.config.control_socket()?, Edit::Remove(name))
+            }
+            Self::Pause { config, name } => Ok(client::pause(&config.control_socket()?, &name)?),
+            Self::Resume { config, name } => Ok(client::resume(&config.control_socket()?, &name)?),
+            Self::Refresh { config, name } => {
+                Ok(client::refresh(&config.control_socket()?, &name)?)
             }
             Self::Move { config, name, to } => {
                 Ok(client::move_device(&config.control_socket()?, &name, to)?)

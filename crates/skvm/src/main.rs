@@ -17,6 +17,7 @@ mod status;
 mod table;
 mod text;
 mod top;
+mod upgrade;
 
 use std::process::ExitCode;
 
@@ -43,6 +44,7 @@ enum Command {
     Check(adopt::check::Command),
     Serve(serve::Command),
     Reload(reload::Command),
+    Upgrade(upgrade::Command),
     Demo(demo::Command),
     Args(args::Command),
     Status(status::Command),
@@ -59,6 +61,9 @@ enum Command {
     /// Writes the file of `serve --record`; `serve` starts it
     #[command(hide = true)]
     Scribe,
+    /// Says whether this program could take a daemon over; that daemon asks
+    #[command(hide = true)]
+    Heir,
 }
 
 fn main() -> ExitCode {
@@ -69,6 +74,8 @@ fn main() -> ExitCode {
         Command::Worker => serve::work(),
         Command::Scribe => serve::transcribe(),
         Command::Reload(command) => command.run(),
+        Command::Upgrade(command) => command.run(),
+        Command::Heir => serve::consent(),
         Command::Demo(command) => command.run(),
         Command::Args(command) => command.run(),
         Command::Status(command) => command.run(),

@@ -4,8 +4,8 @@
 //! was told. So the format is vhost-user itself, and any two versions understand each other.
 //!
 //! 1. It sends all but the rings' positions, and then `GET_FEATURES`. The rings still run.
-//! 2. Once that is answered, and all other sessions are as far, it stops the rings.
-//! 3. It sends their positions, `SET_OWNER`, and any part of a message that it has read.
+//! 2. Once that is answered, and all NICs are as far, it stops the rings.
+//! 3. It sends their positions, `SET_OWNER` with a word of flags, and any part of a message that it has read.
 //!
 //! Until `SET_OWNER`, a failure leaves the connection with the old session. No frame between NICs is
 //! lost, since all senders stop before any receiver does, and start after all receivers have.
@@ -25,6 +25,8 @@ use super::wire::{self, Wire};
 use super::{Error, Session};
 use crate::muster::Ticket;
 
+/// A flag of the last message: see [`Device::has_lost_writes`](crate::Device::has_lost_writes).
+const LOST_WRITES: u64 = 1;
 /// How long the successor may take to get ready. The rings run meanwhile.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 /// How long a NIC waits for the others, with its guest's frames held back.
@@ -34,7 +36,13 @@ pub const LOCKSTEP: Duration = Duration::from_millis(250);
 pub struct Departure {
     /// Leads to an [`Arrival`].
     pub prologue: UnixStream,
-    /// The rings stop when all sessions have come here.
+    /// For a NIC. A disk goes by itself: it may be slow to drain, and no other device depends on it.
+    pub lockstep: Option<Lockstep>,
+}
+
+/// Keeps a NIC in step with the others.
+pub struct Lockstep {
+    /// The rings stop when all have come here.
     pub ready: Ticket,
     /// The receive queues stop when all have come here, and so send no more.
     pub silent: Ticket,
@@ -44,8 +52,8 @@ pub struct Departure {
 pub struct Arrival {
     /// Leads to a [`Departure`].
     pub prologue: UnixStream,
-    /// Frames are sent when all sessions have come here, and so can receive them.
-    pub listening: Ticket,
+    /// A NIC sends again when all have come here, and so can receive.
+    pub listening: Option<Ticket>,
 }
 
 impl Session<'_> {
@@ -53,17 +61,17 @@ impl Session<'_> {
     pub(super) fn depart(&mut self, departure: Departure) -> io::Result<()> {
         let Departure {
             mut prologue,
-            ready,
-            silent,
+            lockstep,
         } = departure;
-        // A disk may be slow to drain, and no other device depends on it.
-        let silent = (!self.rings.device().holds_requests()).then_some(silent);
         prologue.set_read_timeout(Some(PATIENCE))?;
         prologue.set_write_timeout(Some(PATIENCE))?;
         self.recount(&prologue)?;
         wire::request(&prologue, Req::GET_FEATURES, &[], &[])?;
         prologue.read_exact(&mut [0; wire::HEADER_LEN + size_of::<u64>()])?;
-        ready.meet(PATIENCE);
+        let silent = lockstep.map(|Lockstep { ready, silent }| {
+            ready.meet(PATIENCE);
+            silent
+        });
 
         self.rings.device_mut().set_upgrading(true);
         self.rings.set_hold(Hold::Senders);
@@ -76,7 +84,10 @@ impl Session<'_> {
                 Some(position) => set_number(&prologue, Req::SET_VRING_BASE, index, position),
                 None => Ok(()),
             })
-            .and_then(|()| wire::request(&prologue, Req::SET_OWNER, &[], &[]));
+            .and_then(|()| {
+                let flags = u64::from(self.rings.device().has_lost_writes()) * LOST_WRITES;
+                wire::request(&prologue, Req::SET_OWNER, flags.as_slice(), &[])
+            });
         if sent.is_ok() {
             self.wire.pass_on(&prologue);
         } else {
@@ -141,7 +152,6 @@ impl Session<'_> {
 
     /// Takes the connection over, and starts its rings.
     pub(super) fn arrive(&mut self, arrival: Arrival) -> Result<(), Error> {
-        let listening = (!self.rings.device().holds_requests()).then_some(arrival.listening);
         let mut prologue = Wire::new(Arc::new(arrival.prologue));
         self.wire.set_ours(false);
         self.rings.set_hold(Hold::All);
@@ -158,14 +168,19 @@ impl Session<'_> {
             let reply = self.carry_out(&mut message)?;
             match (message.request, reply) {
                 (Req::GET_FEATURES, Some(reply)) => prologue.reply(message.request, &reply)?,
-                (Req::SET_OWNER, _) => is_ours = true,
+                (Req::SET_OWNER, _) => {
+                    if message.read::<u64>(0)? & LOST_WRITES != 0 {
+                        self.rings.device_mut().note_lost_writes();
+                    }
+                    is_ours = true;
+                }
                 _ => {}
             }
         }
         self.wire.take_over(&mut prologue);
         self.rings.device_mut().set_upgrading(true);
         self.rings.set_hold(Hold::Senders);
-        listening.map(|listening| listening.meet(LOCKSTEP));
+        arrival.listening.map(|listening| listening.meet(LOCKSTEP));
         self.rings.set_hold(Hold::None);
         self.rings.device_mut().set_upgrading(false);
         Ok(())

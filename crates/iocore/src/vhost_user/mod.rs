@@ -93,7 +93,9 @@ pub(crate) struct Visitor {
 
 struct Session<'a> {
     endpoint: &'a Endpoint,
-    /// Dropped first: a front end that sees its socket close may reuse the rings at once.
+    /// Dropped first, so that nobody waits for a slow disk to hear that the session has ended.
+    errands: mpsc::Receiver<(Errand, mpsc::Sender<io::Result<()>>)>,
+    /// Dropped before the wire: a front end that sees its socket close may reuse the rings at once.
     rings: Rings<'a>,
     wire: Wire,
     memory: MemoryTable,
@@ -101,7 +103,6 @@ struct Session<'a> {
     /// As the front end last set them.
     features: u64,
     protocol_features: u64,
-    errands: mpsc::Receiver<(Errand, mpsc::Sender<io::Result<()>>)>,
 }
 
 /// Serves `device` until the front end goes or misbehaves, and until its requests have ended.
@@ -201,7 +202,13 @@ impl Session<'_> {
             let outcome = match errand {
                 Errand::Settle => {
                     self.settle();
-                    Ok(())
+                    let is_paused = self.endpoint.seat().vitals().pause().is_some();
+                    match is_paused && self.rings.device().has_lost_writes() {
+                        true => Err(io::Error::other(
+                            "it is paused, but a flush has failed, so its image may lack writes; see the daemon's log",
+                        )),
+                        false => Ok(()),
+                    }
                 }
                 Errand::Refresh => self.rings.device_mut().refresh().map(drop),
                 Errand::Depart(departure) => self.depart(departure),

@@ -4,7 +4,9 @@ mod scribe;
 mod supervisor;
 mod worker;
 
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::{io, process};
 
 use skvm_blk::DiskOptions;
 use skvm_control::config::{Disk, MAX_QUEUES, Share, Sources};
@@ -29,19 +31,48 @@ pub struct Command {
     /// Write the manager's samples and decisions to this new file, for `skvm model`
     #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
+    /// Take over from the program that this process ran before; `skvm upgrade` brings that about
+    #[arg(long, hide = true)]
+    inherit: bool,
 }
 
 impl Command {
     /// Serves until told to stop.
     pub fn run(self) -> Result<(), Failure> {
+        if self.inherit {
+            start_logging();
+            return supervisor::succeed();
+        }
         let sources = Sources::read_to_serve(&self.config.path)?;
         let config = sources.parse()?;
         start_logging();
-        supervisor::supervise(sources, config, self.record.as_deref())
+        supervisor::supervise(sources, config, self.record.as_deref(), &mut None)
     }
 }
 
+/// Says whether this program can serve the will on standard input.
+pub fn consent() -> Result<(), Failure> {
+    supervisor::read_will(io::stdin())?.sources.parse()?;
+    crate::output::print(skvm_control::upgrade::CONSENT)
+}
+
+/// The program that runs, even if a package has replaced its file.
+const OWN_PROGRAM: &str = "/proc/self/exe";
+
+/// A command that runs this very program.
+fn own_command(subcommand: &str) -> process::Command {
+    let mut command = process::Command::new(OWN_PROGRAM);
+    command.arg0("skvm").arg(subcommand).current_dir("/");
+    command
+}
+
+/// Gives the process its proper name, which it lacks if it was started through `/proc`.
+fn take_name() {
+    let _ = rustix::thread::set_name(c"skvm");
+}
+
 fn start_logging() {
+    take_name();
     tracing_subscriber::fmt()
         .with_writer(std::io::stderr)
         .with_target(false)

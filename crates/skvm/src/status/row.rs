@@ -142,6 +142,7 @@ pub fn state_name(state: State) -> &'static str {
         State::Waiting => "waiting",
         State::Connected => "connected",
         State::Running => "running",
+        State::Paused => "paused",
         State::Failed => "failed",
     }
 }

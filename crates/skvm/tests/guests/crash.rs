@@ -1,12 +1,12 @@
-//! The daemon dies under guests that write checksummed blocks and stream TCP.
+//! The daemon dies, or is upgraded, under guests that write checksummed blocks and stream TCP.
 
 use std::thread::sleep;
 use std::time::Duration;
 
 use skvm_control::config::RingLayout::{self, Split};
 
-use crate::host::Mode;
-use crate::pair::{BOTH_LAYOUTS, Pair};
+use crate::host::{self, Mode};
+use crate::pair::{BOTH_LAYOUTS, DISKS, NICS, Pair};
 use crate::soak::Soak;
 
 fn kill_under_load(layouts: [RingLayout; 2], kills: u32) {
@@ -37,4 +37,40 @@ fn guests_lose_nothing_when_the_daemon_is_killed_20_times() {
 #[test]
 fn a_guest_with_packed_rings_goes_on_after_kills() {
     kill_under_load(BOTH_LAYOUTS, 4);
+}
+
+#[test]
+fn qemu_notices_no_upgrade_and_a_guest_hears_that_its_disk_has_grown() {
+    let mut pair = Pair::boot(Mode::PollingCore, BOTH_LAYOUTS);
+    let soak = Soak::start(&mut pair);
+    let link_changes = |pair: &mut Pair| {
+        let count = "cat /sys/class/net/eth0/carrier_changes";
+        pair.guests
+            .each_mut()
+            .map(|guest| guest.check(count).unwrap())
+    };
+    let before = link_changes(&mut pair);
+    for side in [0, 1, 0, 1, 0] {
+        soak.wait_for_progress(&pair, side);
+        let stranded = pair.daemon.upgrade(env!("CARGO_BIN_EXE_skvm").as_ref());
+        assert_eq!(stranded.unwrap(), [""; 0]);
+    }
+    soak.finish(&mut pair);
+    assert_eq!(link_changes(&mut pair), before);
+    for name in NICS.into_iter().chain(DISKS) {
+        assert_eq!(host::counter(&pair.daemon, name, "connections"), 1);
+    }
+
+    let image = std::fs::File::options()
+        .write(true)
+        .open(pair.images.path(DISKS[0]));
+    image.unwrap().set_len(6 << 20).unwrap();
+    skvm_control::client::refresh(&pair.daemon.control_socket(), DISKS[0]).unwrap();
+    let guest = &mut pair.guests[0];
+    guest
+        .check("until [ $(cat /sys/block/vda/size) = 12288 ]; do sleep 0.1; done")
+        .unwrap();
+    guest
+        .check("dd if=/tmp/payload of=/dev/vda bs=1M seek=5 oflag=direct status=none")
+        .unwrap();
 }

@@ -24,7 +24,7 @@ const MIB: u32 = 4;
 pub struct Pair {
     pub guests: [Guest; 2],
     pub daemon: Daemon,
-    images: Images,
+    pub images: Images,
     mode: Mode,
     layouts: [RingLayout; 2],
 }

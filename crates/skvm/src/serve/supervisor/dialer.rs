@@ -63,7 +63,7 @@ impl Supervisor {
         let (this, entrance) = (self.clone(), device.entrance.clone());
         entrance.is_dialled.store(true, Release);
         let admission = spawn(move || {
-            if this.admit(&entrance, socket).is_none() {
+            if this.admit(&entrance, || Some(socket)).is_none() {
                 thread::sleep(BACK_OFF);
             }
             entrance.is_dialled.store(false, Release);

@@ -108,6 +108,16 @@ impl Uplinks {
         self.look(link);
     }
 
+    /// Notes that the worker has been given the uplink of `switch` already.
+    pub(super) fn assume_open(&mut self, config: &Config, switch: &str) {
+        let found = config.switches.iter().find(|it| it.name == switch);
+        if let Some((switch, tap)) = found.and_then(|it| Some((it.clone(), it.uplink.clone()?))) {
+            let told = tap::index(&tap).ok().map(Ok);
+            self.0
+                .insert(switch.name.clone(), Uplink { switch, tap, told });
+        }
+    }
+
     fn look(&mut self, link: &Link) {
         for uplink in self.0.values_mut() {
             let index = tap::index(&uplink.tap);

@@ -6,6 +6,8 @@ mod backing;
 mod containment;
 mod dialer;
 mod entrance;
+mod journal;
+mod legacy;
 mod lookout;
 mod manager;
 mod metrics;
@@ -13,6 +15,7 @@ mod placement;
 mod reload;
 mod running;
 mod sockets;
+mod upgrade;
 mod worker_link;
 
 use std::ffi::c_int;
@@ -32,16 +35,20 @@ use skvm_control::config::{Config, MAX_QUEUES, Sources};
 use skvm_control::message::{Reply, Request};
 use skvm_control::order::Order;
 use skvm_control::positions::MAX_POSITIONS;
+use skvm_host::cpu::{self, Cpu};
 use skvm_host::process;
-use skvm_iocore::{Board, lock};
+use skvm_iocore::{Board, lock, new_bell};
 
 use self::backing::Backing;
 use self::entrance::Entrance;
+use self::legacy::Legacy;
+pub(super) use self::legacy::read_will;
 use self::lookout::Lookout;
 use self::manager::{Ledger, Manager};
 use self::placement::Placement;
 use self::running::{Device, Running};
 use self::sockets::RunDir;
+use self::upgrade::Succession;
 use self::worker_link::{Link, Worker};
 use crate::failure::Failure;
 
@@ -54,6 +61,7 @@ const BACK_OFF: Duration = Duration::from_millis(100);
 const SIGNAL: u64 = u64::MAX;
 const WORKER: u64 = u64::MAX - 1;
 const CONTROL: u64 = u64::MAX - 2;
+const UPGRADE: u64 = u64::MAX - 3;
 
 struct Supervisor {
     /// Locked only to swap or copy the pointer.
@@ -66,22 +74,50 @@ struct Supervisor {
     placement: Placement,
     ledger: Mutex<Ledger>,
     epoll: OwnedFd,
+    control: UnixListener,
+    /// The CPUs that the daemon was started on.
+    home: Vec<Cpu>,
+    succession: Mutex<Option<Succession>>,
+    succession_bell: OwnedFd,
+}
+
+/// Serves what the program before this one served, or else gives that back.
+pub(super) fn succeed() -> Result<(), Failure> {
+    let legacy = Legacy::receive()?;
+    // The manager has confined the thread that we began as.
+    let _ = cpu::pin_thread(&legacy.will.cpus);
+    let (sources, mut legacy) = (legacy.will.sources.clone(), Some(legacy));
+    let config = sources.parse().map_err(Failure::from);
+    let outcome = config.and_then(|config| supervise(sources, config, None, &mut legacy));
+    outcome.map_err(|failure| match legacy {
+        Some(legacy) => legacy.give_back(failure.to_string()),
+        None => failure,
+    })
 }
 
 /// Serves `config`, which `sources` make, until a signal comes or the worker ends. The manager's
-/// samples go to the new file `record`.
+/// samples go to the new file `record`. A `legacy` is taken once nothing else can fail.
 pub(super) fn supervise(
     sources: Sources,
     config: Config,
     record: Option<&Path>,
+    legacy: &mut Option<Legacy>,
 ) -> Result<(), Failure> {
     let failed = |error: io::Error| Failure::failed(format_args!("cannot start: {error}"));
     process::raise_limits();
     let signals = catch(&[SIGTERM, SIGINT]).map_err(failed)?;
     let hangups = catch(&[SIGHUP]).map_err(failed)?;
-    let (run_dir, claim) = RunDir::claim(&config)?;
+    let home = cpu::allowed().map_err(failed)?;
+    let (run_dir, mut claim) = match legacy {
+        Some(legacy) => RunDir::inherit(legacy).map_err(failed)?,
+        None => RunDir::claim(&config)?,
+    };
     let control = run_dir.listen(config.control_socket(), None)?;
-    let running = Arc::new(Running::new(sources, config, None, &run_dir)?);
+    let mut running = Running::new(sources, config, None, &run_dir)?;
+    if let Some(legacy) = legacy {
+        running.file.clone_from(&legacy.will.file);
+    }
+    let running = Arc::new(running);
     let config = &running.config;
 
     let recording = record.map(manager::recorder::create).transpose()?;
@@ -101,12 +137,20 @@ pub(super) fn supervise(
         placement,
         ledger: Mutex::new(Ledger::new(&config.cores)),
         epoll,
+        control,
+        home,
+        succession: Mutex::default(),
+        succession_bell: new_bell().map_err(failed)?,
     });
     let board = Board::map(board).map_err(failed)?;
     let manager = Manager::new(supervisor.clone(), config, board, worker.id(), recording)
         .map_err(Failure::failed)?;
     for device in running.devices() {
         device.entrance.watch(&supervisor.epoll).map_err(failed)?;
+    }
+    if let Some(legacy) = legacy.take() {
+        claim.is_tentative = false;
+        supervisor.inherit(legacy).map_err(failed)?;
     }
     supervisor.start_lookout().map_err(failed)?;
     supervisor.start_dialer().map_err(failed)?;
@@ -123,16 +167,24 @@ pub(super) fn supervise(
     // Or the sockets of its devices would stay open after they have been removed.
     drop(running);
 
-    let end = supervisor.run(&signals, &control);
+    let end = supervisor.run(&signals);
     // A stuck worker would hold the manager up, and the VMs must get their CPUs back all the same.
     manager.halt();
+    let succession = lock(&supervisor.succession).take();
+    if let (Ok(End::Upgrade), Some(Succession { program, legacy })) = (&end, succession) {
+        // That completes a recording. The VMs stay where they are, as they do in a crash.
+        drop(manager);
+        let _silence = supervisor.link.hush();
+        let error = legacy.pass_to(&program);
+        return Err(legacy.give_back(format!("cannot run {}: {error}", program.display())));
+    }
     // While `run_dir` is ours, so that a successor finds the journal either whole or gone.
     drop(tenure);
     drop(claim);
     let status = worker.stop();
     drop(manager);
     match end.map_err(Failure::failed)? {
-        End::Signal => Ok(()),
+        End::Signal | End::Upgrade => Ok(()),
         End::WorkerGone => Err(Failure::failed(format_args!(
             "the worker has ended unexpectedly ({status})"
         ))),
@@ -151,6 +203,7 @@ fn catch(signals: &[c_int]) -> io::Result<UnixStream> {
 enum End {
     Signal,
     WorkerGone,
+    Upgrade,
 }
 
 impl Supervisor {
@@ -159,12 +212,13 @@ impl Supervisor {
         lock(&self.running).clone()
     }
 
-    fn run(self: &Arc<Self>, signals: &UnixStream, control: &UnixListener) -> io::Result<End> {
+    fn run(self: &Arc<Self>, signals: &UnixStream) -> io::Result<End> {
         let watch =
             |fd, token, flags| epoll::add(&self.epoll, fd, EventData::new_u64(token), flags);
         watch(signals.as_fd(), SIGNAL, EventFlags::IN)?;
         watch(self.link.socket().as_fd(), WORKER, EventFlags::RDHUP)?;
-        watch(control.as_fd(), CONTROL, EventFlags::IN)?;
+        watch(self.control.as_fd(), CONTROL, EventFlags::IN)?;
+        watch(self.succession_bell.as_fd(), UPGRADE, EventFlags::IN)?;
         loop {
             let mut event = [MaybeUninit::uninit()];
             let token = match epoll::wait(&self.epoll, &mut event, None) {
@@ -177,7 +231,9 @@ impl Supervisor {
             let started = match token {
                 SIGNAL => return Ok(End::Signal),
                 WORKER => return Ok(End::WorkerGone),
-                CONTROL => control
+                UPGRADE => return Ok(End::Upgrade),
+                CONTROL => self
+                    .control
                     .accept()
                     .and_then(|(client, _)| spawn(move || this.answer(&client))),
                 position => {
@@ -206,6 +262,7 @@ impl Supervisor {
             Ok((Request::Constrain(constraint), _)) => self.placement.constrain(constraint),
             Ok((Request::Lift(constraint), _)) => self.placement.lift(constraint),
             Ok((Request::Change(edit, mode), _)) => self.change(&edit, mode),
+            Ok((Request::Upgrade(program), _)) => self.upgrade(program, client),
             Ok((request, _)) => self.link.order(&Order::Answer(request), &[]),
             Err(error) => Reply::Refused(error.to_string()),
         };
@@ -219,16 +276,21 @@ impl Supervisor {
 
     /// Takes the next front end that waits at `entrance`, and then listens again.
     fn accept(&self, entrance: &Arc<Entrance>) {
-        let admitted = entrance.accept().and_then(|it| self.admit(entrance, it));
-        if admitted.is_none() {
+        if self.admit(entrance, || entrance.accept()).is_none() {
             thread::sleep(BACK_OFF);
         }
         entrance.listen_again(&self.epoll);
     }
 
     /// Gives a front end the device that `entrance` leads to now; `None` if it is turned away.
-    fn admit(&self, entrance: &Arc<Entrance>, socket: UnixStream) -> Option<()> {
+    fn admit(
+        &self,
+        entrance: &Arc<Entrance>,
+        fetch: impl FnOnce() -> Option<UnixStream>,
+    ) -> Option<()> {
+        // Until the gate opens it waits at the socket, which outlasts an upgrade.
         let _gate = lock(&entrance.gate);
+        let socket = fetch()?;
         let device = self.running().at(entrance.position).cloned();
         let device = device.filter(|it| Arc::ptr_eq(&it.entrance, entrance))?;
         self.connect(&device, socket)
@@ -254,8 +316,15 @@ impl Supervisor {
             }
         };
         let maps = process::open_peer_maps(&socket);
+        let journal = device
+            .journal
+            .as_deref()
+            .map(journal::open)
+            .transpose()
+            .ok()?;
         let fds = [
             Some(socket.as_fd()),
+            journal.as_ref().map(AsFd::as_fd),
             backing.as_ref().map(AsFd::as_fd),
             maps.as_ref().map(AsFd::as_fd),
         ];

@@ -25,7 +25,7 @@ const GATE_PATIENCE: Duration = Duration::from_secs(5);
 
 /// Why nothing has changed.
 #[derive(Debug, thiserror::Error)]
-enum Error {
+pub(super) enum Error {
     #[error(transparent)]
     Config(#[from] config::Error),
     #[error("{0} cannot change while the daemon runs; restart it, or put back what was there")]
@@ -80,6 +80,9 @@ impl Supervisor {
             let new = report.changes.iter().filter(|it| it.is_of_device());
             let absences = self.look_for(new.filter(is_new).map(|it| it.name.as_str()));
             report.warnings.extend(absences);
+            if matches!(edit, Edit::Reload(_)) {
+                self.link.order(&Order::RefreshDisks, &[]);
+            }
         }
         Reply::Changed(report)
     }
@@ -167,6 +170,7 @@ impl Supervisor {
             entrance.unwatch(&self.epoll);
         }
         old.remove_sockets_not_in(Some(new), &self.run_dir);
+        old.remove_journals_not_in(new);
         // The main loop has passed over any front end that came before its device was known.
         fresh().for_each(|entrance| entrance.listen_again(&self.epoll));
         uplinks.follow(&new.config, &self.link);
@@ -203,7 +207,7 @@ fn read(
 }
 
 /// Keeps front ends from being admitted to `devices`.
-fn shut<'a>(
+pub(super) fn shut<'a>(
     devices: impl Iterator<Item = &'a Arc<Device>>,
 ) -> Result<Vec<MutexGuard<'a, ()>>, Error> {
     let deadline = Instant::now() + GATE_PATIENCE;

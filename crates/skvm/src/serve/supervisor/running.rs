@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use skvm_control::config::{Config, Sources};
+use skvm_control::config::{self, Config, Sources};
 use skvm_control::positions::Positions;
 
 use super::backing::Backing;
@@ -14,6 +14,8 @@ use super::sockets::{self, RunDir};
 pub(super) struct Device {
     pub name: String,
     pub backing: Option<Backing>,
+    /// Of a NIC.
+    pub journal: Option<PathBuf>,
     pub entrance: Arc<Entrance>,
 }
 
@@ -63,7 +65,9 @@ impl Running {
                     Arc::new(Entrance::new(position, socket, listener))
                 }
             };
+            let is_nic = matches!(device, config::Device::Net(_));
             let device = Device {
+                journal: is_nic.then(|| new.config.run_dir.join(format!("{name}.journal"))),
                 name,
                 backing: Backing::of(device),
                 entrance,
@@ -104,6 +108,16 @@ impl Running {
             let theirs = other.and_then(|other| other.at(entrance.position));
             theirs.is_none_or(|it| !Arc::ptr_eq(&it.entrance, entrance))
         })
+    }
+
+    /// Removes the journals of the NICs that `other` lacks.
+    pub fn remove_journals_not_in(&self, other: &Self) {
+        let gone = self
+            .devices()
+            .filter(|it| other.find(&it.name).is_none_or(|it| it.journal.is_none()));
+        for journal in gone.filter_map(|it| it.journal.as_ref()) {
+            let _ = std::fs::remove_file(journal);
+        }
     }
 
     pub fn remove_sockets_not_in(&self, other: Option<&Self>, run_dir: &RunDir) {

@@ -1,6 +1,6 @@
 //! The folder of sockets.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
 use std::os::fd::OwnedFd;
@@ -16,6 +16,7 @@ use rustix::process::umask;
 use skvm_control::config::Config;
 use skvm_iocore::lock;
 
+use super::legacy::Legacy;
 use crate::failure::Failure;
 
 /// Why a socket cannot be ours.
@@ -53,13 +54,21 @@ impl From<Error> for Failure {
 
 /// The sockets that we have made in `run_dir`; `None` once that is no longer ours.
 #[derive(Clone)]
-pub(super) struct RunDir(Arc<Mutex<Option<BTreeSet<PathBuf>>>>);
+pub(super) struct RunDir(Arc<Mutex<Option<Held>>>);
+
+struct Held {
+    /// Holds the lock that keeps two daemons from taking each other's sockets for stale.
+    folder: File,
+    sockets: BTreeSet<PathBuf>,
+    /// Those that the program before us listened on, until we do.
+    inherited: BTreeMap<PathBuf, UnixListener>,
+}
 
 /// Makes a `run_dir` ours alone. Dropping it removes the sockets that we made.
 pub(super) struct Claim {
-    /// Holds the lock that keeps two daemons from taking each other's sockets for stale.
-    _folder: File,
     run_dir: RunDir,
+    /// While this is set, the sockets stay: an upgrade that fails gives them back.
+    pub is_tentative: bool,
 }
 
 impl RunDir {
@@ -73,28 +82,60 @@ impl RunDir {
         .map_err(failed)?;
         let folder = File::open(path).map_err(failed)?;
         match folder.try_lock() {
-            Ok(()) => {
-                let run_dir = Self(Arc::new(Mutex::new(Some(BTreeSet::new()))));
-                Ok((
-                    run_dir.clone(),
-                    Claim {
-                        _folder: folder,
-                        run_dir,
-                    },
-                ))
-            }
+            Ok(()) => Ok(Self::hold(folder, BTreeMap::new())),
             Err(TryLockError::WouldBlock) => Err(Error::Claimed(path.clone())),
             Err(TryLockError::Error(error)) => Err(failed(error)),
         }
+    }
+
+    /// Takes the folder and its sockets over, tentatively.
+    pub(super) fn inherit(legacy: &Legacy) -> io::Result<(Self, Claim)> {
+        let sockets = legacy.will.sockets.iter().zip(&legacy.listeners);
+        let copies = sockets.map(|(path, listener)| Ok((path.clone(), listener.try_clone()?)));
+        Ok(Self::hold(
+            legacy.folder.try_clone()?,
+            copies.collect::<io::Result<_>>()?,
+        ))
+    }
+
+    fn hold(folder: File, inherited: BTreeMap<PathBuf, UnixListener>) -> (Self, Claim) {
+        let is_tentative = !inherited.is_empty();
+        let sockets = BTreeSet::new();
+        let run_dir = Self(Arc::new(Mutex::new(Some(Held {
+            folder,
+            sockets,
+            inherited,
+        }))));
+        (
+            run_dir.clone(),
+            Claim {
+                run_dir,
+                is_tentative,
+            },
+        )
+    }
+
+    /// The folder, with its lock.
+    pub(super) fn folder(&self) -> io::Result<File> {
+        lock(&self.0)
+            .as_ref()
+            .ok_or_else(stopping)?
+            .folder
+            .try_clone()
     }
 
     /// Listens on `path`, for our own user and for `group`. A stale socket there is replaced.
     /// The listener does not block.
     pub(super) fn listen(&self, path: PathBuf, group: Option<u32>) -> Result<UnixListener, Error> {
         let failed = |error| Error::Create(path.clone(), error);
-        let mut sockets = lock(&self.0);
-        let stopping = || failed(io::Error::other("the daemon is stopping"));
-        let sockets = sockets.as_mut().ok_or_else(stopping)?;
+        let mut held = lock(&self.0);
+        let Held {
+            sockets, inherited, ..
+        } = held.as_mut().ok_or_else(|| failed(stopping()))?;
+        if let Some(listener) = inherited.remove(&path) {
+            sockets.insert(path);
+            return Ok(listener);
+        }
         if check(&path)? {
             fs::remove_file(&path).map_err(failed)?;
         }
@@ -110,7 +151,10 @@ impl RunDir {
 
     /// Removes a socket that we have made.
     pub(super) fn remove(&self, path: &Path) {
-        if lock(&self.0).as_mut().is_some_and(|it| it.remove(path)) {
+        if lock(&self.0)
+            .as_mut()
+            .is_some_and(|it| it.sockets.remove(path))
+        {
             let _ = fs::remove_file(path);
         }
     }
@@ -118,10 +162,19 @@ impl RunDir {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        for socket in lock(&self.run_dir.0).take().into_iter().flatten() {
+        let held = lock(&self.run_dir.0).take();
+        for socket in held
+            .iter()
+            .filter(|_| !self.is_tentative)
+            .flat_map(|it| &it.sockets)
+        {
             let _ = fs::remove_file(socket);
         }
     }
+}
+
+fn stopping() -> io::Error {
+    io::Error::other("the daemon is stopping")
 }
 
 /// Whether there is a stale socket at `path`. Anything else there is in the way.

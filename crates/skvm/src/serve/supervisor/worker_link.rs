@@ -1,12 +1,12 @@
 //! Starts the worker, gives it orders, and stops it.
 
 use std::collections::HashSet;
+use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Child, Command, Stdio};
-use std::sync::Mutex;
-use std::{env, io};
+use std::process::{Child, Stdio};
+use std::sync::{Mutex, MutexGuard};
 
 use skvm_control::channel;
 use skvm_control::config::Config;
@@ -17,7 +17,7 @@ use skvm_iocore::lock;
 
 use super::running::Running;
 use crate::failure::Failure;
-use crate::serve::quota;
+use crate::serve::{own_command, quota};
 
 /// The worker's process. It ends when its socket closes, so it cannot outlive the supervisor.
 pub(super) struct Worker {
@@ -52,17 +52,11 @@ impl Worker {
     fn spawn() -> io::Result<(Self, Link)> {
         let (socket, theirs) = UnixStream::pair()?;
         let ours = socket.try_clone()?;
-        let child = Command::new(env::current_exe()?)
-            .arg("worker")
-            .current_dir("/")
+        let child = own_command("worker")
             .stdin(OwnedFd::from(theirs))
             .stdout(Stdio::null())
             .spawn()?;
-        let link = Link {
-            socket: ours,
-            sending: Mutex::new(()),
-            worker: child.id(),
-        };
+        let link = Link::new(ours, child.id());
         Ok((Self { child, socket }, link))
     }
 
@@ -89,6 +83,24 @@ pub(super) struct Link {
 }
 
 impl Link {
+    pub(super) fn new(socket: UnixStream, worker: u32) -> Self {
+        Self {
+            socket,
+            sending: Mutex::new(()),
+            worker,
+        }
+    }
+
+    /// Its process id.
+    pub(super) fn worker(&self) -> u32 {
+        self.worker
+    }
+
+    /// Holds all orders back, so that none is half sent.
+    pub(super) fn hush(&self) -> MutexGuard<'_, ()> {
+        lock(&self.sending)
+    }
+
     /// Hangs up when the worker ends.
     pub(super) fn socket(&self) -> &UnixStream {
         &self.socket

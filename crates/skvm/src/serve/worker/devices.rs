@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use skvm_blk::{Disk, DiskOptions, Image};
 use skvm_control::config::{self, Link, MAX_MTU, MAX_QUEUES, Net, RingLayout};
 use skvm_control::status::{self, State};
-use skvm_iocore::{Connection, Endpoint, Layout, Seat};
+use skvm_iocore::{Arrival, Connection, Endpoint, Layout, Pause, Seat};
 use skvm_net::{Nic, NicOptions, Plug, Port, PortOptions, Switch, TapLane};
 
 use super::rates::{History, Reading};
@@ -115,12 +115,18 @@ impl Device {
     }
 
     /// Serves a front end, given the descriptors of [`Order::Connect`](skvm_control::order::Order).
-    pub(super) fn connect(&self, mut fds: impl Iterator<Item = OwnedFd>) -> io::Result<()> {
+    pub(super) fn connect(&self, fds: Vec<OwnedFd>, arrival: Option<Arrival>) -> io::Result<()> {
+        let keepsakes = fds
+            .iter()
+            .map(OwnedFd::try_clone)
+            .collect::<io::Result<_>>()?;
+        let mut fds = fds.into_iter();
         let mut next = || {
             fds.next()
                 .ok_or_else(|| io::Error::other("out of descriptors; see `ulimit -n`"))
         };
         let socket = next()?.into();
+        let journal = self.plug().map(|_| next()).transpose()?.map(Into::into);
         let device: Box<dyn skvm_iocore::Device> = match &self.kind {
             Kind::Nic { plug, tap, options } => {
                 let vitals = self.endpoint.seat().vitals();
@@ -147,9 +153,9 @@ impl Device {
             Connection {
                 socket,
                 maps,
-                journal: None,
-                keepsakes: Vec::new(),
-                arrival: None,
+                journal,
+                keepsakes,
+                arrival,
             },
             device,
         )
@@ -174,16 +180,26 @@ impl Device {
                 report.connected.then(|| is_direct.load(Relaxed)),
             ),
         };
+        let pause = self
+            .endpoint
+            .seat()
+            .vitals()
+            .pause()
+            .map(|pause| match pause {
+                Pause::Asked => "`skvm device pause` was run".to_owned(),
+                Pause::Stalled(why) => why,
+            });
         status::Device {
             name: self.endpoint.seat().name().to_owned(),
             kind,
             state: match (&report.failure, report.connected, report.virtqueues) {
+                _ if pause.is_some() => State::Paused,
                 (Some(_), ..) => State::Failed,
                 (None, false, _) => State::Waiting,
                 (None, true, 0) => State::Connected,
                 (None, true, _) => State::Running,
             },
-            reason: report.failure,
+            reason: pause.or(report.failure),
             socket: self.socket.clone(),
             ring: report.layout.map(|layout| match layout {
                 Layout::Split => RingLayout::Split,

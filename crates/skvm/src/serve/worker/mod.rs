@@ -5,6 +5,7 @@ mod devices;
 mod lineup;
 mod moves;
 mod rates;
+mod upgrade;
 mod uplink;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -21,7 +22,7 @@ use skvm_control::message::{Place, Reply, Request};
 use skvm_control::order::{Order, Start};
 use skvm_control::positions::Positions;
 use skvm_control::status::{self, Status};
-use skvm_iocore::{Board, Engine, Home, MoveError, lock};
+use skvm_iocore::{Board, Engine, Home, MoveError, Muster, lock};
 
 use self::lineup::Lineup;
 use self::moves::Moves;
@@ -38,6 +39,8 @@ struct Worker {
     /// Locked only to swap or copy the pointer.
     lineup: Mutex<Arc<Lineup>>,
     moves: Moves,
+    /// In an upgrade, the NICs that cannot receive yet.
+    listening: Muster,
 }
 
 /// Obeys the supervisor, which is at the other end of standard input, until that closes.
@@ -109,6 +112,7 @@ impl Worker {
             engine,
             lineup: Mutex::default(),
             moves: Moves::default(),
+            listening: Muster::default(),
         });
         worker.configure(config, &positions)?;
         let noted = worker.clone();
@@ -173,6 +177,7 @@ impl Worker {
             };
             self.lineup().find(name).ok_or_else(unknown)
         };
+        let failed = |error: io::Error| Reply::Failed(error.to_string());
         match order {
             Order::Answer(Request::Status) => return Ok(Reply::Status(self.status().into())),
             Order::Answer(Request::Move { device: name, to }) => {
@@ -197,6 +202,31 @@ impl Worker {
                     .map(Reply::Devices)
                     .map_err(|it| Reply::Failed(failed(it)));
             }
+            Order::Answer(Request::Pause(name)) => {
+                device(&name)?.endpoint.set_paused(true).map_err(failed)?
+            }
+            Order::Answer(Request::Resume(name)) => {
+                device(&name)?.endpoint.set_paused(false).map_err(failed)?
+            }
+            Order::Answer(Request::Refresh(name)) => {
+                let outcome = device(&name)?.endpoint.refresh().recv();
+                outcome.unwrap_or(Ok(())).map_err(failed)?;
+            }
+            Order::RefreshDisks => {
+                let lineup = self.lineup();
+                let disks = lineup.devices.iter().filter(|it| it.plug().is_none());
+                disks.for_each(|disk| drop(disk.endpoint.refresh()));
+            }
+            Order::HandOver => {
+                let (lineup, heir) = (self.lineup(), fds.next().map(UnixStream::from));
+                let hand_over = move || heir.map(|heir| upgrade::hand_over(&lineup, &heir));
+                thread::Builder::new()
+                    .name("hand-over".into())
+                    .spawn(hand_over)
+                    .map_err(failed)?;
+            }
+            Order::Adopt(parcel) => self.adopt(parcel, fds.collect()).map_err(failed)?,
+            Order::Open => self.open(),
             Order::ListOccupied => {
                 let lineup = self.lineup();
                 let endpoints = lineup.devices.iter().map(|device| &device.endpoint);
@@ -210,7 +240,12 @@ impl Worker {
                 .add_core(cpu)
                 .map_err(|error| Reply::Failed(error.to_string()))?,
             Order::Rearrange(change) => self.rearrange(&change),
-            Order::Answer(Request::Constrain(_) | Request::Lift(_) | Request::Change(..)) => {
+            Order::Answer(
+                Request::Constrain(_)
+                | Request::Lift(_)
+                | Request::Change(..)
+                | Request::Upgrade(_),
+            ) => {
                 return Err(Reply::Refused("that is for the supervisor".into()));
             }
             Order::Vacate(name) => {
@@ -220,7 +255,7 @@ impl Worker {
             }
             Order::Connect(name) => {
                 let device = device(&name)?;
-                device.connect(fds).map_err(|error| {
+                device.connect(fds.collect(), None).map_err(|error| {
                     device
                         .endpoint
                         .fail(format_args!("cannot serve its front end: {error}"));
@@ -251,6 +286,7 @@ impl Worker {
         let lineup = self.lineup();
         Status {
             schema: status::SCHEMA,
+            version: env!("CARGO_PKG_VERSION").into(),
             placement: Default::default(),
             supervisor_pid: std::os::unix::process::parent_id(),
             worker_pid: process::id(),

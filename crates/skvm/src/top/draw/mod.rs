@@ -182,6 +182,7 @@ fn overview(view: &mut View, columns: u16, height: usize) -> Lines {
 fn census(rows: &[Row<'_>], first: usize, page_len: usize) -> String {
     let states = [
         State::Failed,
+        State::Paused,
         State::Running,
         State::Connected,
         State::Waiting,
@@ -204,7 +205,7 @@ fn census(rows: &[Row<'_>], first: usize, page_len: usize) -> String {
 
 fn colour(row: &Row<'_>) -> Style {
     match row.state {
-        State::Failed => Style::new().red(),
+        State::Failed | State::Paused => Style::new().red(),
         _ if row.loss_rate() > 0.0 => Style::new().yellow(),
         _ => Style::new(),
     }

@@ -43,6 +43,7 @@ fn large_host() -> View {
     };
     let status = Status {
         schema: 1,
+        version: "1.0".into(),
         supervisor_pid: 1,
         worker_pid: 2,
         io_cores: (0..64).map(core).collect(),

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::process::{ChildStdin, Command, Stdio};
+use std::process::{ChildStdin, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{io, thread};
 
 use skvm_control::sample::Sample;
 use skvm_host::cpu::Cpu;
@@ -59,8 +59,7 @@ pub(super) struct Recorder {
 
 impl Recorder {
     pub(super) fn start(file: File, settings: &Settings, names: &[String]) -> io::Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
-        command.arg("scribe").current_dir("/");
+        let mut command = crate::serve::own_command("scribe");
         let mut child = command.stdin(Stdio::piped()).stdout(file).spawn()?;
         let scribe = Process::open(child.id())?;
         let pipe = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;

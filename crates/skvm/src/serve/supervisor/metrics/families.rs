@@ -10,17 +10,18 @@ use crate::status::row::{Row, state_name};
 
 /// Each is there from the start, or `increase()` would miss its first decision.
 const DECISIONS: [&str; 5] = ["add_core", "remove_core", "move", "fall_back", "undo"];
-const STATES: [State; 4] = [
+const STATES: [State; 5] = [
     State::Waiting,
     State::Connected,
     State::Running,
+    State::Paused,
     State::Failed,
 ];
 
 /// The text of a scrape.
 pub(super) fn of(status: &Status) -> String {
     let mut out = Exposition::default();
-    let version = [("version", env!("CARGO_PKG_VERSION"))];
+    let version = [("version", status.version.as_str())];
     out.add(("build_info", "The daemon's version."), &version, 1);
     let cores = status.io_cores.len();
     out.add(

@@ -1,0 +1,25 @@
+//! The file in which a NIC's packed rings note where they stand, for the daemon after a crash.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::Path;
+
+use rustix::fs::{MemfdFlags, OFlags, memfd_create};
+use rustix::process::geteuid;
+
+/// Opens the journal at `path`. If that cannot be had, the NIC gets one that ends with us.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    let mut options = File::options();
+    options.read(true).write(true).create(true).mode(0o600);
+    let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
+    // QEMU's user may be allowed to make files in `run_dir`, and the worker will write to this one.
+    let is_ours = |file: &File| {
+        let found = file.metadata();
+        found.is_ok_and(|it| it.is_file() && it.uid() == geteuid().as_raw() && it.nlink() == 1)
+    };
+    match options.custom_flags(flags).open(path).ok().filter(is_ours) {
+        Some(file) => Ok(file),
+        None => Ok(memfd_create("skvm-journal", MemfdFlags::CLOEXEC)?.into()),
+    }
+}

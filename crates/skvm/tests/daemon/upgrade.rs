@@ -1,0 +1,192 @@
+//! `skvm upgrade`: the daemon becomes another program, and its front ends notice nothing.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Output};
+
+use skvm_control::client;
+use skvm_control::status::State;
+use skvm_rig::front::disk::Request;
+use skvm_rig::front::feature::{FLUSH, IN_ORDER, INDIRECT, MERGEABLE, PACKED};
+use skvm_rig::front::{DirtyLog, Options, wire};
+
+use crate::host::{Host, MODES, SKVM, Setup, scratch};
+use crate::scribe::Scribe;
+use crate::traffic::{Background, frame, stream, write_and_verify};
+
+fn upgrade_by(host: &Host, program: &Path, more: &[&Path]) -> Output {
+    let mut command = Command::new(program);
+    command.args(["upgrade", "--config"]).arg(host.config());
+    command.args(more).output().unwrap()
+}
+
+#[track_caller]
+fn upgrade(host: &Host) {
+    assert_eq!(host.upgrade(SKVM.as_ref()).unwrap(), [""; 0]);
+}
+
+fn count(pid: u32, folder: &str) -> usize {
+    fs::read_dir(format!("/proc/{pid}/{folder}"))
+        .unwrap()
+        .count()
+}
+
+#[test]
+fn no_frame_or_request_is_lost_or_reordered_over_many_upgrades() {
+    for cores in MODES {
+        let setup = Setup::with_cores(cores, "").nets(&["a", "b"]);
+        let host = setup.disk("split", "").cached_disk("packed").start();
+        let scribes =
+            [("split", INDIRECT), ("packed", INDIRECT | PACKED)].map(|(name, features)| {
+                Scribe::start(
+                    host.disk_with(name, &Options::with(features | FLUSH)),
+                    host.socket(name),
+                )
+            });
+        let (mut a, mut b) = (
+            host.nic("a", 0),
+            host.nic("b", PACKED | IN_ORDER | MERGEABLE),
+        );
+        let frames = Background::repeat(move || {
+            stream(&mut a, &mut b, 300);
+            stream(&mut b, &mut a, 300);
+        });
+        let mut descriptors = Vec::new();
+        for _ in 0..20 {
+            let old = host.status().unwrap().worker_pid;
+            upgrade(&host);
+            assert!(!Path::new(&format!("/proc/{old}")).exists());
+            frames.expect_progress();
+            scribes.iter().for_each(Scribe::expect_progress);
+            descriptors.push(count(host.pid(), "fd"));
+        }
+        frames.finish();
+        for scribe in scribes {
+            assert_eq!(scribe.finish().reconnections, 0);
+        }
+        assert!(descriptors[19] < descriptors[0] + 10, "{descriptors:?}");
+    }
+}
+
+#[test]
+fn the_new_file_runs_under_the_old_process_id_with_the_config_that_was_in_force() {
+    let mut host = Setup::new()
+        .nets(&["a", "b", "later"])
+        .cached_disk("d")
+        .start();
+    let (mut a, mut b, mut disk) = (host.nic("a", 0), host.nic("b", 0), host.disk("d", 0));
+    client::pause(&host.control_socket(), "d").unwrap();
+    let config = fs::read_to_string(host.config()).unwrap();
+    fs::write(host.config(), config.replace("'later'", "'renamed'")).unwrap();
+    let folder = scratch();
+    let program = folder.path().join("skvm");
+    fs::hard_link(SKVM, &program).unwrap();
+
+    let output = upgrade_by(&host, &program, &[]);
+    let version = env!("CARGO_PKG_VERSION");
+    assert_eq!(
+        output.stdout,
+        format!("The daemon runs skvm {version}.\n").as_bytes(),
+        "{output:?}"
+    );
+    let status = host.status().unwrap();
+    assert_eq!(
+        (status.supervisor_pid, status.io_cores.len()),
+        (host.pid(), 1)
+    );
+    for pid in [status.supervisor_pid, status.worker_pid] {
+        assert_eq!(fs::read_link(format!("/proc/{pid}/exe")).unwrap(), program);
+        assert_eq!(
+            fs::read_to_string(format!("/proc/{pid}/comm")).unwrap(),
+            "skvm\n"
+        );
+    }
+    stream(&mut a, &mut b, 10);
+    stream(&mut a, &mut host.nic("later", 0), 10);
+    assert_eq!(host.device("d").unwrap().state, State::Paused);
+    client::resume(&host.control_socket(), "d").unwrap();
+    write_and_verify(&mut disk, 10);
+
+    // A package has replaced the file that runs.
+    fs::remove_file(&program).unwrap();
+    upgrade(&host);
+    write_and_verify(&mut disk, 10);
+    assert!(host.stop().unwrap().success());
+    assert!(!host.socket("a").exists() && !host.control_socket().exists());
+}
+
+#[test]
+fn a_program_that_cannot_take_over_leaves_the_old_one_serving() {
+    let host = Setup::new().cached_disk("d").start();
+    let mut disk = host.disk("d", 0);
+    let folder = scratch();
+    let script = |name: &str, body: &str| {
+        // Through another process, or one that a test forks meanwhile would hold it open for writing.
+        let path = folder.path().join(name);
+        let write = ["-c", "printf '#!/bin/sh\\n%s\\n' \"$1\" >\"$0\""];
+        Command::new("sh")
+            .args(write)
+            .arg(&path)
+            .arg(body)
+            .status()
+            .unwrap();
+        fs::set_permissions(&path, Permissions::from_mode(0o755)).unwrap();
+        path
+    };
+    let vanishes = format!("rm \"$0\"; exec {SKVM} \"$@\"");
+    for (program, code, words) in [
+        (folder.path().join("absent"), 2, "No such file"),
+        (script("silent", "true"), 2, "it is not skvm"),
+        (
+            script("older", "echo 'error: unknown key'; exit 2"),
+            2,
+            "nothing has changed: unknown key",
+        ),
+        (script("vanishes", &vanishes), 3, "the old version goes on"),
+    ] {
+        let output = upgrade_by(&host, SKVM.as_ref(), &["--to".as_ref(), &program]);
+        let complaint = String::from_utf8_lossy(&output.stderr);
+        assert_eq!(output.status.code(), Some(code), "{complaint}");
+        assert!(complaint.contains(words), "{complaint}");
+        write_and_verify(&mut disk, 10);
+    }
+}
+
+#[test]
+fn an_upgrade_keeps_a_half_sent_message_a_stopped_ring_and_a_dirty_log() {
+    let host = Setup::new().nets(&["a", "b"]).cached_disk("d").start();
+    let (mut a, mut b, mut disk) = (host.nic("a", PACKED), host.nic("b", 0), host.disk("d", 0));
+    stream(&mut a, &mut b, 77);
+    let positions = a.connection.stop().unwrap();
+    let log = DirtyLog::share(&disk.connection).unwrap();
+    DirtyLog::switch(&mut disk.connection, true).unwrap();
+    let rarp = wire::message(wire::Request::SEND_RARP, &[&b.mac[..], &[0; 2]].concat());
+    wire::send(b.connection.stream(), &rarp[..15], &[]).unwrap();
+
+    upgrade(&host);
+    assert_eq!(a.connection.stop().unwrap(), positions);
+    a.connection.start().unwrap();
+    wire::send(b.connection.stream(), &rarp[15..], &[]).unwrap();
+    assert_eq!(a.receive().unwrap().frame[6..12], b.mac);
+    a.transmit(&frame("a", "b"));
+    b.expect(&frame("a", "b"));
+    log.take().unwrap();
+    disk.perform(&Request::read(0, 64 << 10)).unwrap();
+    assert!(log.take().unwrap().len() >= 16);
+}
+
+#[test]
+fn a_crash_after_an_upgrade_is_survived_too() {
+    let mut host = Setup::new().disk("d", "").start();
+    let options = Options::with(INDIRECT | PACKED | FLUSH);
+    let scribe = Scribe::start(host.disk_with("d", &options), host.socket("d"));
+    for _ in 0..5 {
+        scribe.expect_progress();
+        upgrade(&host);
+        scribe.expect_progress();
+        host.kill().unwrap();
+        host.start_again().unwrap();
+    }
+    assert!(scribe.finish().reconnections >= 5);
+}
