@@ -17,6 +17,9 @@ use crate::clock::Nanos;
 use crate::lane::Work;
 use crate::sync::lock;
 
+/// The position that a free gauge shows.
+const NOBODY: u32 = 0xffff;
+
 /// What has been done for one lane, and for those that had its key before. The counts only rise.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
@@ -49,7 +52,7 @@ pub struct Post {
 #[derive(Debug, Default)]
 #[repr(C, align(64))]
 pub struct Gauge {
-    /// The device's position, above the lane's key.
+    /// Its tenancy, above the device's position, in 16 bits each; and below them the lane's key.
     id: AtomicU64,
     /// A [`Post`], or zero: the thread, above the CPU plus one, above one bit for `pinned`.
     post: AtomicU64,
@@ -97,7 +100,19 @@ impl Gauge {
 
     /// The position of its device, and the key of its lane.
     pub fn id(&self) -> (u32, u32) {
-        halves(self.id.load(Relaxed))
+        let (high, key) = halves(self.id.load(Relaxed));
+        (high & NOBODY, key)
+    }
+
+    /// Changes each time that it is claimed, when its counts start again from zero.
+    pub fn tenancy(&self) -> u32 {
+        halves(self.id.load(Relaxed)).0 >> 16
+    }
+
+    fn set_id(&self, tenancy: u32, position: u32, key: u32) {
+        let high = tenancy << 16 | position.min(NOBODY);
+        self.id
+            .store(u64::from(high) << 32 | u64::from(key), Relaxed);
     }
 
     /// Where its lane is served, if there is one now.
@@ -171,7 +186,7 @@ impl Board {
         self.edition.load(Acquire)
     }
 
-    /// The gauges that are or were in use. One that is free has the position `u32::MAX`.
+    /// The gauges that are or were in use. One that is free shows the position 65,535.
     pub fn gauges(&self) -> &'static [Gauge] {
         let used = usize::try_from(self.used.load(Acquire)).unwrap_or(usize::MAX);
         &self.gauges[..used.min(self.gauges.len())]
@@ -186,16 +201,14 @@ impl Board {
             Some(new)
         });
         let gauge = gauge.ok_or_else(|| io::Error::other("there is no room for its statistics"))?;
-        gauge
-            .id
-            .store(u64::from(position) << 32 | u64::from(key), Relaxed);
+        gauge.set_id(gauge.tenancy() + 1, position, key);
         self.edition.fetch_add(1, Release);
         Ok(gauge)
     }
 
     /// Takes back a gauge that no lane has any more.
     pub(crate) fn release(&self, gauge: &'static Gauge) {
-        gauge.id.store(u64::MAX, Relaxed);
+        gauge.set_id(gauge.tenancy(), NOBODY, 0);
         let Gauge {
             id: _,
             post,
@@ -254,6 +267,7 @@ mod tests {
                 ((position, 1), Totals::default())
             );
             assert_ne!(board.edition(), before);
+            assert_eq!(gauge.tenancy(), position + 1);
             gauge.count_hold();
             board.release(gauge);
         }

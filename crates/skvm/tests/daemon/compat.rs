@@ -4,12 +4,14 @@
 
 use skvm_rig::front::{Connection, Options};
 
+use vhost::vhost_user::VhostUserFrontend;
+
 use crate::host::Setup;
 
-/// ANY_LAYOUT, INDIRECT_DESC, EVENT_IDX, vhost-user's PROTOCOL_FEATURES, VERSION_1, RING_PACKED.
-const RINGS: [u32; 6] = [27, 28, 29, 30, 32, 34];
-/// MTU, MRG_RXBUF, MQ, IN_ORDER.
-const NIC: [u32; 4] = [3, 15, 22, 35];
+/// LOG_ALL, ANY_LAYOUT, INDIRECT_DESC, EVENT_IDX, vhost-user's PROTOCOL_FEATURES, VERSION_1, RING_PACKED.
+const RINGS: [u32; 7] = [26, 27, 28, 29, 30, 32, 34];
+/// MTU, MRG_RXBUF, GUEST_ANNOUNCE, MQ, IN_ORDER.
+const NIC: [u32; 5] = [3, 15, 21, 22, 35];
 /// CSUM, GUEST_CSUM.
 const CHECKSUMS: [u32; 2] = [0, 1];
 /// GUEST_ and HOST_ TSO4, TSO6 and ECN.
@@ -19,6 +21,15 @@ const DISK: [u32; 4] = [2, 6, 9, 12];
 /// DISCARD, WRITE_ZEROES.
 const WRITABLE: [u32; 2] = [13, 14];
 const READ_ONLY: [u32; 1] = [5];
+
+/// Of vhost-user: MQ, LOG_SHMFD, RARP, REPLY_ACK, RESET_DEVICE, CONFIGURE_MEM_SLOTS.
+const PROTOCOL: [u32; 6] = [0, 1, 2, 3, 13, 15];
+/// BACKEND_REQ, CONFIG, INFLIGHT_SHMFD.
+const DISK_PROTOCOL: [u32; 3] = [5, 9, 12];
+
+fn word(groups: &[&[u32]]) -> u64 {
+    groups.concat().iter().map(|bit| 1 << bit).sum()
+}
 
 #[test]
 fn level_1_offers_exactly_these_features() {
@@ -39,10 +50,14 @@ fn level_1_offers_exactly_these_features() {
     ];
     for (name, groups) in expected {
         let connection = Connection::open(&host.socket(name), &Options::default(), 0).unwrap();
-        let offered = (0..64).filter(|bit| connection.offered() >> bit & 1 == 1);
-        let mut bits = groups.concat();
-        bits.sort_unstable();
-        assert_eq!(offered.collect::<Vec<_>>(), bits, "{name}");
+        assert_eq!(connection.offered(), word(groups), "{name}");
+        let protocol = connection.ask(|it| it.get_protocol_features()).unwrap();
+        let more: &[u32] = if groups.contains(&&DISK[..]) {
+            &DISK_PROTOCOL
+        } else {
+            &[]
+        };
+        assert_eq!(protocol.bits(), word(&[&PROTOCOL, more]), "{name}");
     }
 }
 

@@ -22,14 +22,13 @@ const HOLDINGS: [(&str, usize); 5] = [
     ("threads", 0),
     ("mappings", 64),
     ("KiB of heap and stacks", 1536),
-    ("KiB of shared memory", 16),
+    ("KiB of the board", 8),
 ];
 
 fn holdings(pid: u32) -> [usize; 5] {
     let read = |file| fs::read_to_string(format!("/proc/{pid}/{file}")).unwrap();
-    let status = read("status");
-    let kib = |key| {
-        let value = status.lines().find_map(|line| line.strip_prefix(key));
+    let kib = |text: &str, key| {
+        let value = text.lines().find_map(|line| line.strip_prefix(key));
         value
             .unwrap()
             .trim_end_matches("kB")
@@ -46,8 +45,8 @@ fn holdings(pid: u32) -> [usize; 5] {
         descriptors(pid),
         threads,
         mappings,
-        kib("RssAnon:"),
-        kib("RssShmem:"),
+        kib(&read("status"), "RssAnon:"),
+        kib(read("smaps").split_once("skvm-board").unwrap().1, "Rss:"),
     ]
 }
 

@@ -1,48 +1,76 @@
-//! A recording, while devices come and go.
+//! `skvm serve --record`.
 
-use std::fs::File;
-use std::io::BufReader;
-use std::process::{Command, Stdio};
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+use std::thread::sleep;
+use std::time::Duration;
 
-use rustix::process::{Pid, Signal, kill_process};
-use skvm_iocm::recording::Reader;
-use skvm_rig::tether::tether;
+use crate::host::{Host, SKVM, Setup, create_image, scratch};
+use crate::root::{freeze, isolate, mount, run};
+use crate::traffic::{Background, eventually};
 
-use crate::host::{SKVM, Setup, mac_text};
-use crate::traffic::{eventually, stream};
+fn record(file: &Path) -> Host {
+    let mut skvm = Command::new("sh");
+    skvm.args(["-c", r#"exec "$@" --record "$0""#])
+        .arg(file)
+        .arg(SKVM);
+    Setup::managed(0, 1, "")
+        .nets(&["left", "right"])
+        .start_with(skvm)
+}
+
+/// How many samples a replay finds, which must take the same decisions.
+fn replay(file: &Path) -> u64 {
+    let output = Command::new(SKVM)
+        .args(["model", "replay", "--json"])
+        .arg(file)
+        .output()
+        .unwrap();
+    assert!(output.status.success(), "{output:?}");
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    report["samples"].as_u64().unwrap()
+}
 
 #[test]
-fn a_recording_names_each_device_that_has_had_a_position() {
-    let mut host = Setup::new().net("a", "").start();
-    host.stop().unwrap();
-    let (file, mut serve) = (host.file("recording"), Command::new(SKVM));
-    serve.args(["serve", "--config"]).arg(host.config());
-    serve.arg("--record").arg(&file).stderr(Stdio::null());
-    let mut daemon = tether(&mut serve, Signal::TERM).spawn().unwrap();
-    eventually("it started", || host.status().is_ok());
-    let mut a = host.nic("a", 0);
-    for name in ["b", "c"] {
-        host.says(&format!("device add net {name} mac={}", mac_text(name)));
-        let mut nic = host.nic(name, 0);
-        stream(&mut nic, &mut a, 10);
-        host.wait_for(name, |it| it.service.batches > 0).unwrap();
-        host.says(&format!("device remove {name} --force"));
-    }
-    kill_process(Pid::from_child(&daemon), Signal::TERM).unwrap();
-    assert!(daemon.wait().unwrap().success());
+fn a_live_recording_has_every_sample_and_replays_to_the_same_decisions() {
+    let folder = scratch();
+    let file = folder.path().join("recording");
+    let mut host = record(&file);
+    let traffic = Background::bystanders(&host);
+    let samples = || host.status().unwrap().manager.samples;
+    eventually("it had taken samples", || samples() >= 100);
+    traffic.finish();
+    let taken = samples();
+    assert!(host.stop().unwrap().success());
+    assert!(replay(&file) >= taken);
+}
 
-    let mut reader = Reader::new(BufReader::new(File::open(&file).unwrap())).unwrap();
-    let mut senders = Vec::new();
-    while let Some((sample, _)) = reader.read().unwrap() {
-        let busy = sample.queues.iter().filter(|queue| queue.operations > 0);
-        let positions = busy.map(|queue| queue.id.device);
-        senders.extend(positions.map(|it| (it, reader.name(it).unwrap().to_owned())));
+#[test]
+fn a_hung_disk_under_the_recording_does_not_keep_the_daemon_from_ending() {
+    if !isolate() {
+        return;
     }
-    senders.dedup();
-    assert_eq!(senders, [(1, "b".to_owned()), (1, "c".to_owned())]);
-    let replay = Command::new(SKVM)
-        .args(["model", "replay"])
-        .arg(file)
-        .output();
-    assert!(replay.unwrap().status.success());
+    let folder = scratch();
+    let medium = folder.path().join("medium");
+    create_image(&medium);
+    run("mkfs.ext4 -q", &[&medium]);
+    let volume = mount("-o loop", &medium, folder.path().join("volume"));
+    let file = volume.path.join("recording");
+    let mut host = record(&file);
+    eventually("the recording began", || file.metadata().unwrap().len() > 0);
+    let frozen = freeze(&volume);
+    let len = file.metadata().unwrap().len();
+    sleep(Duration::from_millis(200));
+    let has_ended = std::thread::scope(|scope| {
+        let stopping = scope.spawn(|| host.stop());
+        // Thaws the disk even if the wait fails, or the thread could not be joined.
+        let _frozen = frozen;
+        eventually("the daemon ended", || stopping.is_finished());
+        stopping.join().unwrap().unwrap().success()
+    });
+    assert!(has_ended && host.log().contains("disk does not answer"));
+    eventually("the rest was written", || {
+        fs::metadata(&file).unwrap().len() > len
+    });
 }

@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const FLUSH: Duration = Duration::from_secs(1);
 
 enum Record {
-    Sample(Sample, Option<Decision>),
+    Sample(Sample, Option<Box<Decision>>),
     /// Positions, each with the name of the device that has it from now on.
     Names(BTreeMap<u32, String>),
 }
@@ -89,7 +89,10 @@ impl Recorder {
     }
 
     pub(super) fn record(&mut self, sample: &Sample, decision: Option<&Decision>) {
-        self.send(Record::Sample(sample.clone(), decision.cloned()));
+        self.send(Record::Sample(
+            sample.clone(),
+            decision.cloned().map(Box::new),
+        ));
     }
 
     /// Notes the devices that are `new` at their positions.
@@ -138,7 +141,7 @@ fn write(mut writer: Writer<ChildStdin>, backlog: Receiver<Record>) -> io::Resul
                 continue;
             }
         };
-        writer.record(&sample, decision.as_ref())?;
+        writer.record(&sample, decision.as_deref())?;
         unflushed += sample.elapsed;
         if unflushed >= FLUSH {
             unflushed = Duration::ZERO;

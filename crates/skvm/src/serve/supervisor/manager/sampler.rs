@@ -13,6 +13,7 @@ use crate::serve::supervisor::placement::View;
 struct Lane {
     id: QueueId,
     gauge: &'static Gauge,
+    tenancy: u32,
     /// At the previous sample.
     totals: Totals,
 }
@@ -103,13 +104,18 @@ impl Sampler {
         self.lanes
             .extend(self.board.gauges().iter().filter_map(|gauge| {
                 let (device, index) = gauge.id();
-                let id = QueueId { device, index };
+                let (id, tenancy) = (QueueId { device, index }, gauge.tenancy());
                 let known = old.binary_search_by_key(&id, |lane| lane.id).ok();
                 let known = known
                     .map(|at| &old[at])
-                    .filter(|it| std::ptr::eq(it.gauge, gauge));
+                    .filter(|it| std::ptr::eq(it.gauge, gauge) && it.tenancy == tenancy);
                 let totals = known.map_or_else(Totals::default, |lane| lane.totals);
-                ((device as usize) < MAX_POSITIONS).then_some(Lane { id, gauge, totals })
+                ((device as usize) < MAX_POSITIONS).then_some(Lane {
+                    id,
+                    gauge,
+                    tenancy,
+                    totals,
+                })
             }));
         self.lanes.sort_by_key(|lane| lane.id);
         self.lanes.dedup_by_key(|lane| lane.id);
