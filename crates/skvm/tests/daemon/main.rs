@@ -5,12 +5,15 @@ mod host;
 mod operator;
 mod packet_socket;
 mod root;
+mod scribe;
 mod traffic;
 mod worker;
 
 // The tests, by feature.
 mod away;
 mod churn;
+mod crash;
+mod dirty_log;
 mod compat;
 mod connect;
 mod disk;
