@@ -69,8 +69,8 @@ enum Error {
     #[error("{0}")]
     Host(Fault),
     #[error("the connection has passed to another process")]
-    Departed,
-    #[error("its connection could not be taken over: {0}")]
+    Departed(mpsc::Sender<io::Result<()>>),
+#[error("its connection could not be taken over: {0}")]
     Handover(Box<Error>),
 }
 
@@ -128,7 +128,7 @@ pub(crate) fn serve(endpoint: &Endpoint, visitor: Visitor, device: Box<dyn Devic
     match &end {
         // The reason for a ring that could not start stays in view: QEMU may have just exited.
         Error::Closed if vitals.is_broken() => endpoint.recover(),
-        Error::Closed | Error::Departed => {}
+        Error::Closed | Error::Departed(_) => {}
         Error::Host(why) => endpoint.fail(why),
         Error::Handover(_) => endpoint.fail(&end),
         why => {
@@ -140,7 +140,12 @@ pub(crate) fn serve(endpoint: &Endpoint, visitor: Visitor, device: Box<dyn Devic
     // The next front end tries the request again, if it is the same guest's.
     vitals.take_stall();
     vitals.change_pause(|pause| drop(pause.take_if(|pause| *pause != Pause::Asked)));
-    !matches!(end, Error::Departed)
+    let Error::Departed(done) = end else {
+        return true;
+    };
+    // Not before the socket is out of reach: whoever hears this may hang up on all that is left.
+    let _ = done.send(Ok(()));
+    false
 }
 
 impl Session<'_> {
@@ -213,11 +218,10 @@ impl Session<'_> {
                 Errand::Refresh => self.rings.device_mut().refresh().map(drop),
                 Errand::Depart(departure) => self.depart(departure),
             };
-            let has_departed = departs && outcome.is_ok();
-            let _ = done.send(outcome);
-            if has_departed {
-                return Err(Error::Departed);
+            if departs && outcome.is_ok() {
+                return Err(Error::Departed(done));
             }
+            let _ = done.send(outcome);
         }
         Ok(())
     }

@@ -117,7 +117,7 @@ impl Column {
     /// Equal rows go by their state, so that what has failed is not lost among idle devices.
     pub fn compare(self, a: &Row<'_>, b: &Row<'_>) -> Ordering {
         let urgency = |row: &Row<'_>| match row.state {
-            Health::Failed => 0,
+            Health::Failed | Health::Paused => 0,
             Health::Running => 1,
             Health::Connected => 2,
             Health::Waiting => 3,

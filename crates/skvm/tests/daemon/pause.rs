@@ -25,9 +25,9 @@ fn skvm(host: &Host, words: &str) {
 }
 
 fn is_locked(host: &Host) -> bool {
-    let mut info = Command::new("qemu-img");
-    !info
-        .args(["info", "-f", "raw"])
+    let mut reader = Command::new("qemu-io");
+    !reader
+        .args(["-f", "raw", "-c", "read 0 512"])
         .arg(host.image("d"))
         .output()
         .unwrap()
