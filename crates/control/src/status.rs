@@ -144,6 +144,7 @@ pub struct Service {
     /// The mean queueing delay of its batches in that time, in microseconds; `None` without any.
     pub delay_us: Option<f64>,
     /// Whether a limit of its own, from the config, has held it back in that time.
+    #[serde(default)]
     pub limited: bool,
     /// Whether the constraint `throttled` is on its VM.
     pub throttled: bool,
