@@ -7,7 +7,7 @@ use virtio_bindings::virtio_blk::{
     VIRTIO_BLK_T_WRITE_ZEROES, VIRTIO_BLK_WRITE_ZEROES_FLAG_UNMAP,
 };
 
-use crate::disk::DiskOptions;
+use crate::options::DiskOptions;
 
 /// Requests count in these, whatever the block size.
 pub(crate) const SECTOR_LEN: u64 = 512;
@@ -158,7 +158,7 @@ mod tests {
         ) {
             let mut data = [&sector.to_le_bytes()[..], &sectors.to_le_bytes(), &flags.to_le_bytes()].concat();
             data.resize(data_len, 0);
-            let options = DiskOptions { read_only, block_size, discard: true, serial: String::new(), queues: 1 };
+            let options = DiskOptions { read_only, block_size, ..DiskOptions::default() };
             let parsed = Command::parse(Header { kind, sector }, data[..].into(), room, IMAGE_LEN, &options);
             if let Ok(Command { kind, offset, len }) = parsed {
                 prop_assert!(len == 0 || u128::from(offset) == u128::from(sector) * 512);

@@ -1,6 +1,9 @@
 //! A guest's disk, as the engine sees it.
 
+use std::io;
 use std::mem::offset_of;
+use std::os::fd::BorrowedFd;
+use std::path::Path;
 use std::sync::Arc;
 
 use skvm_iocore::{Device, Fault, Lane, Ring, counters};
@@ -14,7 +17,9 @@ use crate::command::{MAX_RANGE_SECTORS, SECTOR_LEN};
 use crate::flush::Gate;
 use crate::image::Image;
 use crate::lane::RequestLane;
-use crate::lock;
+use crate::lock::DeviceKey;
+use crate::options::DiskOptions;
+use crate::qcow2::Service;
 
 /// The data segments that a request may have. With its header and status it then fills a queue
 /// of 128, QEMU's default, even without indirect descriptors.
@@ -41,22 +46,9 @@ counters! {
         errors,
         /// Requests whose buffers were not aligned for direct I/O, and were copied.
         bounced,
+        /// How often a request has waited for a qcow2 image's metadata.
+        metadata_waits,
     }
-}
-
-/// What the operator has chosen for a disk.
-#[derive(Clone, Debug)]
-pub struct DiskOptions {
-    /// Whether writes are refused.
-    pub read_only: bool,
-    /// The logical block size in bytes: a power of two, from 512.
-    pub block_size: u32,
-    /// Whether the guest may give space back to the host.
-    pub discard: bool,
-    /// The serial number; the guest sees its first 20 bytes.
-    pub serial: String,
-    /// How many request queues it has at most.
-    pub queues: u16,
 }
 
 /// What all the queues of a disk share.
@@ -67,25 +59,114 @@ pub(crate) struct Backing {
     pub(crate) gate: Gate,
 }
 
-/// A virtio-blk device. Its image is locked while any of its rings runs.
+/// A virtio-blk device. Its image is locked while any of its rings runs. At any other time it is
+/// not written, and nothing of its content is remembered: another program or host may have it.
 pub struct Disk {
     backing: Arc<Backing>,
+    key: DeviceKey,
     running: usize,
+    upgrading: bool,
+    /// The size as of the last [`refresh`](Self::refresh).
+    announced: u64,
+    /// Of a qcow2 image, while it is ours.
+    service: Option<Service>,
 }
 
 impl Disk {
-    /// A disk on `image`, which counts its requests in `counters`.
-    pub fn new(image: Image, options: DiskOptions, counters: Arc<Counters>) -> Self {
-        let gate = Gate::default();
+    /// A disk on `image`, which counts its requests in `counters`. The path of its `socket` tells
+    /// it from the host's other disks, in this daemon and the next.
+    pub fn new(image: Image, options: DiskOptions, counters: Arc<Counters>, socket: &Path) -> Self {
         Self {
+            announced: image.len(),
             backing: Arc::new(Backing {
                 image,
                 options,
                 counters,
-                gate,
+                gate: Gate::default(),
             }),
+            key: DeviceKey::new(socket),
             running: 0,
+            upgrading: false,
+            service: None,
         }
+    }
+
+    /// While this is set, rings stop or start only because the connection passes to a daemon that
+    /// gets the same open [`files`](Self::files). So the image stays locked, and is not flushed.
+    pub fn set_upgrading(&mut self, upgrading: bool) {
+        self.upgrading = upgrading;
+    }
+
+    /// The descriptors that another daemon's [`Image::adopt`] takes.
+    pub fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.backing.image.files()
+    }
+
+    /// Whether a flush has failed. The kernel will not say so again, so a daemon that takes this
+    /// disk over must be told, by [`note_lost_writes`](Self::note_lost_writes).
+    pub fn has_lost_writes(&self) -> bool {
+        self.backing.gate.is_lost()
+    }
+
+    /// Fails every flush from now on.
+    pub fn note_lost_writes(&mut self) {
+        self.backing.gate.lose();
+    }
+
+    /// Reads the image's size again. True if the disk has grown since the last call, so that its
+    /// guest should be told. A qcow2 image can grow only while no ring runs.
+    pub fn refresh(&mut self) -> io::Result<bool> {
+        let image = &self.backing.image;
+        if self.service.is_none() {
+            image.grow()?;
+        }
+        let before = std::mem::replace(&mut self.announced, image.len());
+        Ok(image.len() > before)
+    }
+
+    /// Takes the image over, from whoever had it last.
+    fn acquire(&mut self) -> Result<(), Fault> {
+        let Backing { image, options, .. } = &*self.backing;
+        image.lock(options.read_only, self.key)?;
+        let read_afresh = || {
+            if !self.upgrading {
+                image.layers.iter().try_for_each(|it| it.forget_pages())?;
+            }
+            match image.is_qcow2() {
+                true => Service::start(self.backing.clone()).map(Some),
+                false => image.grow().map(|()| None),
+            }
+        };
+        self.service = read_afresh().map_err(|error| {
+            image.unlock();
+            format!("cannot take the image over: {error}")
+        })?;
+        Ok(())
+    }
+
+    /// Leaves the image ready for whoever has it next. No request is in flight, and so all
+    /// metadata is in the file.
+    fn release(&mut self) {
+        self.service = None;
+        if self.upgrading {
+            return;
+        }
+        let Backing {
+            image,
+            options,
+            counters,
+            gate,
+        } = &*self.backing;
+        if !options.read_only
+            && let Err(error) = gate.sync(&image.top().file)
+        {
+            counters.errors.add(1);
+            tracing::error!(
+                "{}: cannot flush the image before letting go of it: {error}; check the guest's file systems",
+                options.name
+            );
+        }
+        image.unlock();
     }
 }
 
@@ -119,15 +200,16 @@ impl Device for Disk {
                 space[offset_of!(virtio_blk_config, $field)..][..bytes.len()].copy_from_slice(&bytes);
             )*};
         }
+        let cluster_len = image.headers.first().map_or(0, |it| 1 << it.cluster_bits);
         set! {
-            capacity = image.len / SECTOR_LEN;
+            capacity = image.len() / SECTOR_LEN;
             seg_max = MAX_SEGMENTS;
             blk_size = options.block_size;
             wce = 1_u8;
             num_queues = options.queues;
             max_discard_sectors = MAX_RANGE_SECTORS;
             max_discard_seg = 1_u32;
-            discard_sector_alignment = options.block_size / 512;
+            discard_sector_alignment = options.block_size.max(cluster_len) / 512;
             max_write_zeroes_sectors = MAX_RANGE_SECTORS;
             max_write_zeroes_seg = 1_u32;
             write_zeroes_may_unmap = u8::from(options.discard);
@@ -136,24 +218,28 @@ impl Device for Disk {
     }
 
     fn start(&mut self, ring: Ring) -> Result<Option<Box<dyn Lane>>, Fault> {
-        let Backing { image, options, .. } = &*self.backing;
-        let lane = RequestLane::new(ring, self.backing.clone()).map_err(|error| {
-            format!(
-                "cannot set up io_uring: {error}; it needs Linux 5.10, `sysctl kernel.io_uring_disabled=0`, \
-                 and room under `ulimit -l`"
-            )
-        })?;
         if self.running == 0 {
-            lock::take(&image.file, options.read_only)?;
+            self.acquire()?;
         }
         self.running += 1;
-        Ok(Some(Box::new(lane)))
+        let index = ring.index();
+        match RequestLane::new(ring, self.backing.clone(), self.service.as_ref()) {
+            Ok(lane) => Ok(Some(Box::new(lane))),
+            Err(error) => {
+                self.stop(index);
+                Err(format!(
+                    "cannot set up io_uring: {error}; it needs Linux 5.10, `sysctl kernel.io_uring_disabled=0`, \
+                     and room under `ulimit -l`"
+                )
+                .into())
+            }
+        }
     }
 
     fn stop(&mut self, _index: usize) -> Option<Ring> {
         self.running -= 1;
         if self.running == 0 {
-            lock::release(&self.backing.image.file);
+            self.release();
         }
         None
     }

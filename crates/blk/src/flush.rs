@@ -4,6 +4,8 @@
 //! succeeds. So an image has one flush in flight at a time, across all its queues, and after one has
 //! failed, so do all later ones, until the image is opened again.
 
+use std::fs::File;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex};
 
@@ -58,6 +60,32 @@ impl Gate {
         state.lost |= !durable;
         let woken = if durable { 1 } else { usize::MAX };
         state.waiting.iter().take(woken).for_each(ring_bell);
+    }
+
+    pub(crate) fn is_lost(&self) -> bool {
+        lock(&self.0).lost
+    }
+
+    pub(crate) fn lose(&self) {
+        let mut state = lock(&self.0);
+        state.lost = true;
+        state.waiting.iter().for_each(ring_bell);
+    }
+
+    /// Fails if a flush ever has.
+    pub(crate) fn check(&self) -> io::Result<()> {
+        match self.is_lost() {
+            true => Err(io::Error::other(
+                "an earlier flush failed, and writes may be lost",
+            )),
+            false => Ok(()),
+        }
+    }
+
+    /// Flushes, and waits for that. The caller must be the only one who flushes `image` now.
+    pub(crate) fn sync(&self, image: &File) -> io::Result<()> {
+        image.sync_data().inspect_err(|_| self.lose())?;
+        self.check()
     }
 }
 

@@ -12,6 +12,8 @@ use virtio_bindings::virtio_blk::{VIRTIO_BLK_F_FLUSH, VIRTIO_BLK_ID_BYTES};
 use crate::command::{Command, HEADER_LEN, Header, Kind, Status};
 use crate::disk::{Backing, Counters};
 use crate::flush::Turn;
+use crate::layer::in_memory;
+use crate::qcow2::{Link, Route, Service};
 use crate::request::{Request, Step};
 use crate::uring::{DEPTH, Operation, Uring};
 
@@ -38,13 +40,15 @@ pub(crate) struct RequestLane {
     ring: Ring,
     backing: Arc<Backing>,
     uring: Uring,
+    /// For a qcow2 image.
+    link: Option<Link>,
     /// Grows to the depth that the guest really uses.
     slots: Vec<Request>,
     free: Vec<usize>,
     /// The requests that wait for the next flush, and for the one in flight.
     unflushed: Vec<usize>,
     flushing: Vec<usize>,
-    /// Rings when it is this queue's turn to flush.
+    /// Rings when it is this queue's turn to flush, and when `link` has an answer.
     bell: Arc<OwnedFd>,
     /// A driver that cannot flush counts on each write being durable (5.2.6.2).
     write_through: bool,
@@ -53,9 +57,15 @@ pub(crate) struct RequestLane {
 }
 
 impl RequestLane {
-    pub(crate) fn new(ring: Ring, backing: Arc<Backing>) -> io::Result<Self> {
+    pub(crate) fn new(
+        ring: Ring,
+        backing: Arc<Backing>,
+        qcow2: Option<&Service>,
+    ) -> io::Result<Self> {
+        let bell = Arc::new(new_bell()?);
         Ok(Self {
-            uring: Uring::new(&backing.image.file, backing.image.is_direct())?,
+            uring: Uring::new(&backing.image)?,
+            link: qcow2.map(|service| service.link(bell.clone())),
             write_through: !has_feature(ring.queue.features(), VIRTIO_BLK_F_FLUSH),
             ring,
             backing,
@@ -63,7 +73,7 @@ impl RequestLane {
             free: Vec::new(),
             unflushed: Vec::new(),
             flushing: Vec::new(),
-            bell: Arc::new(new_bell()?),
+            bell,
             draining: false,
             tally: Tally::default(),
         })
@@ -120,7 +130,7 @@ impl RequestLane {
             Header::read(&mut data)?,
             chain.writer().len().checked_sub(1)?,
         );
-        let parsed = Command::parse(header, data, room, image.len, options);
+        let parsed = Command::parse(header, data, room, image.len(), options);
 
         let slot = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Request::default());
@@ -154,7 +164,18 @@ impl RequestLane {
 
     #[inline]
     fn issue(&mut self, slot: usize) {
-        let operation = self.slots[slot].next(&self.backing.image);
+        let request = &mut self.slots[slot];
+        if let Some(link) = &mut self.link {
+            match link.route(request) {
+                Route::Aimed => {}
+                Route::Done => return self.finish(slot, Status::Ok),
+                Route::Ask => {
+                    self.backing.counters.metadata_waits.add(1);
+                    return link.ask(slot as u64, std::mem::take(request));
+                }
+            }
+        }
+        let operation = request.next(&self.backing.image);
         // SAFETY: the slot keeps its buffers and the guest's memory until the operation completes,
         // and a lane is drained before it is dropped.
         unsafe { self.uring.push(operation, slot as u64) };
@@ -170,15 +191,19 @@ impl RequestLane {
             return false;
         }
         std::mem::swap(&mut self.unflushed, &mut self.flushing);
-        match turn {
+        match (turn, &mut self.link) {
+            // That thread flushes too, and only one of two flushes would learn of a failure.
+            (Turn::Go, Some(link)) => link.ask(FLUSH, Request::default()),
             // SAFETY: a flush points to nothing.
-            Turn::Go => unsafe { self.uring.push(Operation::Flush, FLUSH) },
-            _ => self.flushed(Status::Error),
+            (Turn::Go, None) => unsafe { self.uring.push(Operation::Flush, FLUSH) },
+            _ => self.flushed(false),
         }
         true
     }
 
-    fn flushed(&mut self, status: Status) {
+    /// A failed flush never pauses the device: its data is gone, and a retry would hide that.
+    fn flushed(&mut self, durable: bool) {
+        let status = if durable { Status::Ok } else { Status::Error };
         while let Some(slot) = self.flushing.pop() {
             self.finish(slot, status);
         }
@@ -189,31 +214,65 @@ impl RequestLane {
         let mut any = false;
         while let Some((tag, result)) = self.uring.pop() {
             any = true;
-            let Some(slot) = usize::try_from(tag).ok().filter(|_| tag != FLUSH) else {
+            if tag == FLUSH {
                 self.backing.gate.leave(result == 0);
-                self.flushed(if result == 0 {
-                    Status::Ok
-                } else {
-                    Status::Error
-                });
+                self.flushed(result == 0);
                 continue;
-            };
-            let request = &mut self.slots[slot];
-            match request.advance(result) {
+            }
+            let slot = in_memory(tag);
+            match self.slots[slot].advance(result) {
                 Step::Again => self.issue(slot),
-                Step::Done if self.write_through && request.command.kind != Kind::Read => {
-                    self.unflushed.push(slot)
-                }
-                Step::Done => self.finish(slot, Status::Ok),
-                Step::Failed => self.finish(slot, Status::Error),
+                Step::Done => self.succeed(slot),
+                Step::Failed(errno) => self.fail(slot, &io::Error::from_raw_os_error(errno)),
+            }
+        }
+        while let Some(answer) = self.link.as_mut().and_then(Link::answer) {
+            any = true;
+            if answer.tag == FLUSH {
+                self.backing.gate.leave(answer.outcome.is_ok());
+                self.flushed(answer.outcome.is_ok());
+                continue;
+            }
+            let slot = in_memory(answer.tag);
+            self.slots[slot] = answer.request;
+            match answer.outcome {
+                Ok(()) if self.slots[slot].is_aimed() => self.issue(slot),
+                Ok(()) => self.succeed(slot),
+                Err(error) => self.fail(slot, &error),
             }
         }
         any
     }
 
+    #[inline]
+    fn succeed(&mut self, slot: usize) {
+        if self.write_through && self.slots[slot].command.kind != Kind::Read {
+            // Its flush may have to wait for a thread that waits for this pin.
+            self.unpin(slot);
+            self.unflushed.push(slot);
+        } else {
+            self.finish(slot, Status::Ok);
+        }
+    }
+
+    /// The host's storage has failed a request.
+    #[cold]
+    fn fail(&mut self, slot: usize, error: &io::Error) {
+        let _ = self.backing.options.on_error.pauses_for(error);
+        self.finish(slot, Status::Error);
+    }
+
+    #[inline]
+    fn unpin(&mut self, slot: usize) {
+        if let Some(link) = &self.link {
+            link.unpin(&mut self.slots[slot]);
+        }
+    }
+
     /// Gives a request its status, and hands it back.
     #[inline]
     fn finish(&mut self, slot: usize, status: Status) {
+        self.unpin(slot);
         let (request, counters) = (&mut self.slots[slot], &*self.backing.counters);
         let Command { kind, len, .. } = request.command;
         let add = |(count, bytes): &mut (u64, u64)| (*count, *bytes) = (*count + 1, *bytes + len);

@@ -5,9 +5,16 @@ mod disk;
 mod flush;
 mod image;
 mod lane;
+mod layer;
 mod lock;
+mod open;
+mod options;
+mod qcow2;
 mod request;
 mod uring;
 
-pub use disk::{Counters, Disk, DiskOptions};
-pub use image::{Image, ImageError};
+pub use disk::{Counters, Disk};
+pub use image::{Image, MAX_FILES};
+pub use open::ImageError;
+pub use options::{DiskOptions, Format, OnError};
+pub use qcow2::{BackingError, HeaderError};

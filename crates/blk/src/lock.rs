@@ -7,22 +7,60 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsRawFd;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 const HAS: i64 = 100;
 const DENIES: i64 = 200;
 const READ: i64 = 0;
 const WRITE: i64 = 1;
 const RESIZE: i64 = 3;
-/// From [`HAS`] to past the last byte of [`DENIES`].
-const ALL_BYTES: i64 = 200;
+/// The length of a lock that has no end.
+const ALL_BYTES: i64 = 0;
+/// Where the bytes of [`DeviceKey`]s start.
+const KEYS: i64 = 1 << 48;
+
+/// A byte that stands for one device of one host. Every version of skvm must find the same one.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DeviceKey(i64);
+
+impl DeviceKey {
+    /// Of the device that listens on `socket`. Hosts that share an image may use the same path.
+    pub(crate) fn new(socket: &Path) -> Self {
+        let system = rustix::system::uname();
+        let bytes = [system.nodename().to_bytes(), socket.as_os_str().as_bytes()].join(&0);
+        let fnv_1a = bytes.iter().fold(0xcbf2_9ce4_8422_2325_u64, |hash, &byte| {
+            (hash ^ u64::from(byte)).wrapping_mul(0x100_0000_01b3)
+        });
+        Self(KEYS + (fnv_1a ^ fnv_1a >> 32).cast_signed().rem_euclid(KEYS))
+    }
+}
 
 /// Why an image is not ours.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum LockError {
     #[error("the image is locked by another program or disk; it is served as soon as that lets go")]
     Taken,
+    #[error(
+        "a backing file is locked by a program that writes to it; the disk is served as soon as that lets go"
+    )]
+    BackingTaken,
+    #[error(
+        "the image is locked by an earlier daemon's disk of this name, whose reads may still land; it is served as soon as that lets go"
+    )]
+    Predecessor,
     #[error("cannot lock the image: {0}; put it on a file system with byte-range locks")]
     Unsupported(io::Error),
+}
+
+impl LockError {
+    /// The same, said of a backing file.
+    pub(crate) fn below(self) -> Self {
+        match self {
+            Self::Taken => Self::BackingTaken,
+            other => other,
+        }
+    }
 }
 
 /// Locks `image`. Readers share it with each other; a writer shares it with nobody who
@@ -46,6 +84,17 @@ pub(crate) fn take(image: &File, read_only: bool) -> Result<(), LockError> {
         Ok(())
     };
     attempt().inspect_err(|_| release(image))
+}
+
+/// Waits out a killed daemon. Its io_uring keeps the image open, and so locked, until its last
+/// operation has ended. That holds a writer off; readers share an image, and need this. Otherwise a
+/// late read could land in a buffer that the guest has been given back.
+pub(crate) fn claim(image: &File, DeviceKey(byte): DeviceKey) -> Result<(), LockError> {
+    control(image, libc::F_OFD_SETLK, libc::F_RDLCK, byte, 1)?;
+    match control(image, libc::F_OFD_GETLK, libc::F_WRLCK, byte, 1)? {
+        libc::F_UNLCK => Ok(()),
+        _ => Err(LockError::Predecessor),
+    }
 }
 
 pub(crate) fn release(image: &File) {

@@ -1,14 +1,17 @@
 //! One request in flight: the operations that carry it out, one after another.
 
+use std::ops::Range;
+
 use skvm_vring::{HeldChain, Reader, Segment, Writer};
 
 use crate::command::{Command, HEADER_LEN, Kind};
-use crate::image::{Alignment, Image};
+use crate::image::Image;
+use crate::layer::{Alignment, PAGE_LEN, in_memory};
+use crate::qcow2::Pin;
 use crate::uring::Operation;
 
 /// The most segments in one operation (`UIO_MAXIOV`).
 const MAX_SEGMENTS: usize = 1024;
-const PAGE_LEN: usize = 4096;
 /// How much goes through our own buffer at a time.
 const BOUNCE_LEN: usize = 64 << 10;
 
@@ -30,7 +33,16 @@ enum Way {
 pub(crate) enum Step {
     Again,
     Done,
-    Failed,
+    /// With this error number.
+    Failed(i32),
+}
+
+/// Adjacent bytes in one of the image's files.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Extent {
+    pub(crate) layer: u32,
+    pub(crate) offset: u64,
+    pub(crate) len: u64,
 }
 
 /// A slot for a request. Its buffers are reused.
@@ -41,6 +53,10 @@ pub(crate) struct Request {
     way: Way,
     /// How many bytes are behind us.
     done: u64,
+    /// Where the next bytes are. In a raw image, that is all of them.
+    extent: Extent,
+    /// In a qcow2 image, what keeps those from being given to other data.
+    pub(crate) pin: Option<Pin>,
     segments: Vec<Segment>,
     bounce: Vec<u8>,
 }
@@ -50,6 +66,11 @@ impl Request {
     #[inline]
     pub(crate) fn begin(&mut self, command: Command, image: &Image) {
         (self.command, self.done) = (command, 0);
+        self.extent = Extent {
+            layer: 0,
+            offset: command.offset,
+            len: if image.is_qcow2() { 0 } else { command.len },
+        };
         self.way = match command.kind {
             Kind::Discard if image.is_device => Way::DeviceDiscard,
             Kind::Discard | Kind::Zero { unmap: true } => Way::PunchHole,
@@ -64,13 +85,45 @@ impl Request {
         !std::mem::take(&mut self.bounce).is_empty()
     }
 
+    /// The part of the disk that is still to be done.
+    #[inline]
+    pub(crate) fn range(&self) -> Range<u64> {
+        self.command.offset + self.done..self.command.offset + self.command.len
+    }
+
+    /// Whether it knows where its next bytes are.
+    #[inline]
+    pub(crate) fn is_aimed(&self) -> bool {
+        self.extent.len > 0
+    }
+
+    /// Says where the next bytes of [`range`](Self::range) are.
+    #[inline]
+    pub(crate) fn aim(&mut self, extent: Extent, pin: Pin) {
+        debug_assert!(self.pin.is_none() && in_memory(extent.len) <= self.rest());
+        (self.extent, self.pin) = (extent, Some(pin));
+    }
+
+    /// Gives a read its next bytes.
+    pub(crate) fn fill(&mut self, bytes: &[u8]) {
+        self.done += self.target().write(bytes) as u64;
+    }
+
+    /// Gives a read `len` zeroes next.
+    pub(crate) fn fill_zeroes(&mut self, len: u64) {
+        static ZEROES: [u8; PAGE_LEN] = [0; PAGE_LEN];
+        let mut room = self.target().take(in_memory(len));
+        while room.write(&ZEROES) > 0 {}
+        self.done += len;
+    }
+
     fn rest(&self) -> usize {
-        usize::try_from(self.command.len - self.done).unwrap_or(usize::MAX)
+        in_memory(self.command.len - self.done)
     }
 
     /// The data of a write that is still to go.
     #[inline]
-    fn source(&self) -> Reader<'_> {
+    pub(crate) fn source(&self) -> Reader<'_> {
         let mut data = self.held.chain().reader();
         data.skip(data.len() - self.rest());
         debug_assert!(self.held.chain().readable() as usize >= HEADER_LEN + data.len());
@@ -88,10 +141,7 @@ impl Request {
     /// The next operation. What it points to stays put until [`advance`](Self::advance).
     #[inline]
     pub(crate) fn next(&mut self, image: &Image) -> Operation<'_> {
-        let (offset, len) = (
-            self.command.offset + self.done,
-            self.command.len - self.done,
-        );
+        let Extent { layer, offset, len } = self.extent;
         match self.way {
             Way::DeviceDiscard => return Operation::Discard { offset, len },
             Way::PunchHole => return Operation::PunchHole { offset, len },
@@ -104,6 +154,7 @@ impl Request {
         }
         match self.command.kind {
             Kind::Read => Operation::Read {
+                layer,
                 offset,
                 into: &self.segments,
             },
@@ -118,9 +169,10 @@ impl Request {
     fn list_guest_buffers(&mut self, direct: Option<Alignment>) {
         let mut segments = std::mem::take(&mut self.segments);
         segments.clear();
+        let len = in_memory(self.extent.len);
         match self.command.kind {
-            Kind::Read => segments.extend(self.target().segments().take(MAX_SEGMENTS)),
-            _ => segments.extend(self.source().segments().take(MAX_SEGMENTS)),
+            Kind::Read => segments.extend(self.target().take(len).segments().take(MAX_SEGMENTS)),
+            _ => segments.extend(self.source().take(len).segments().take(MAX_SEGMENTS)),
         }
         if let Some(Alignment { address, len }) = direct
             && segments
@@ -134,10 +186,10 @@ impl Request {
 
     #[cold]
     fn list_bounce_buffer(&mut self) {
-        let len = self.rest().min(BOUNCE_LEN);
+        let len = in_memory(self.extent.len).min(BOUNCE_LEN);
         let mut bounce = std::mem::take(&mut self.bounce);
         if bounce.is_empty() {
-            bounce = vec![0; len + PAGE_LEN];
+            bounce = vec![0; self.rest().min(BOUNCE_LEN) + PAGE_LEN];
         }
         let start = page_start(&bounce);
         let buffer = &mut bounce[start..start + len];
@@ -160,13 +212,15 @@ impl Request {
             Err(_) => self.recover(-result),
             Ok(_) if !is_transfer => Step::Done,
             // The image has shrunk under us.
-            Ok(0) => Step::Failed,
+            Ok(0) => Step::Failed(libc::ENODATA),
             Ok(len) => {
                 if self.way == Way::Bounce && self.command.kind == Kind::Read {
                     self.target()
                         .write(&self.bounce[page_start(&self.bounce)..][..len]);
                 }
                 self.done += len as u64;
+                self.extent.offset += len as u64;
+                self.extent.len -= len as u64;
                 if self.done == self.command.len {
                     Step::Done
                 } else {
@@ -183,12 +237,12 @@ impl Request {
             _ if errno == libc::EINTR => self.way,
             // It declines to wait for the device, too.
             (Way::DeviceDiscard, _) => Way::PunchHole,
-            _ if !unsupported => return Step::Failed,
+            _ if !unsupported => return Step::Failed(errno),
             // A discard is only a hint (5.2.6.2).
             (Way::PunchHole, Kind::Discard) => return Step::Done,
             (Way::PunchHole, _) => Way::ZeroRange,
             (Way::ZeroRange, _) => Way::Bounce,
-            (Way::Guest | Way::Bounce, _) => return Step::Failed,
+            (Way::Guest | Way::Bounce, _) => return Step::Failed(errno),
         };
         Step::Again
     }

@@ -1,9 +1,8 @@
 //! One queue's io_uring.
 //!
-//! io_uring bypasses seccomp, so each ring is restricted before it is enabled: to one file,
+//! io_uring bypasses seccomp, so each ring is restricted before it is enabled: to the image's files,
 //! and to the few operations that a disk needs.
 
-use std::fs::File;
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
@@ -15,11 +14,13 @@ use io_uring::{IoUring, opcode};
 use skvm_host::cpu::Cpu;
 use skvm_vring::Segment;
 
+use crate::image::Image;
+
 /// The most operations in flight on one ring.
 pub(crate) const DEPTH: u32 = 256;
 /// The tag of an entry that does nothing. If its submission fails, it completes among the others.
 const NOTHING: u64 = u64::MAX - 1;
-/// The image, which is the ring's only file.
+/// The image. Its backing files follow it, and are only read.
 const IMAGE: Fixed = Fixed(0);
 /// A cached transfer is copied inside the submitting call. One longer than this goes to a kernel
 /// thread instead.
@@ -35,6 +36,7 @@ const BLOCK_DISCARD: u32 = 0x1200;
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Operation<'a> {
     Read {
+        layer: u32,
         offset: u64,
         into: &'a [Segment],
     },
@@ -65,7 +67,7 @@ pub(crate) struct Uring {
 }
 
 impl Uring {
-    pub(crate) fn new(image: &File, is_direct: bool) -> io::Result<Self> {
+    pub(crate) fn new(image: &Image) -> io::Result<Self> {
         let mut plain = IoUring::builder();
         plain.setup_r_disabled().setup_cqsize(DEPTH);
         // From Linux 5.19, a completion need not interrupt a core that is polling anyway.
@@ -101,13 +103,14 @@ impl Uring {
             Restriction::register_op(REGISTER_IOWQ_AFF),
             Restriction::register_op(REGISTER_IOWQ_MAX_WORKERS),
         ]);
-        ring.submitter().register_files(&[image.as_raw_fd()])?;
+        let files: Vec<_> = image.files().map(|file| file.as_raw_fd()).collect();
+        ring.submitter().register_files(&files)?;
         ring.submitter().register_restrictions(&mut allowed)?;
         ring.submitter().register_enable_rings()?;
         let stalls = Stalls::default();
         Ok(Self {
             ring,
-            is_direct,
+            is_direct: image.is_direct(),
             stalls,
         })
     }
@@ -168,9 +171,10 @@ impl Uring {
         };
         let entry = match operation {
             Operation::Read {
+                layer,
                 offset,
                 into: [one],
-            } => opcode::Read::new(IMAGE, one.base, count(one.len))
+            } => opcode::Read::new(Fixed(layer), one.base, count(one.len))
                 .offset(offset)
                 .build(),
             Operation::Write {
@@ -179,11 +183,13 @@ impl Uring {
             } => opcode::Write::new(IMAGE, one.base, count(one.len))
                 .offset(offset)
                 .build(),
-            Operation::Read { offset, into } => {
-                opcode::Readv::new(IMAGE, into.as_ptr().cast(), count(into.len()))
-                    .offset(offset)
-                    .build()
-            }
+            Operation::Read {
+                layer,
+                offset,
+                into,
+            } => opcode::Readv::new(Fixed(layer), into.as_ptr().cast(), count(into.len()))
+                .offset(offset)
+                .build(),
             Operation::Write { offset, from } => {
                 opcode::Writev::new(IMAGE, from.as_ptr().cast(), count(from.len()))
                     .offset(offset)

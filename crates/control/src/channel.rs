@@ -20,8 +20,8 @@ use serde::de::DeserializeOwned;
 pub const VERSION: u32 = 1;
 /// The longest message, in bytes.
 pub const MAX_LEN: u32 = 16 << 20;
-/// The most descriptors in one message.
-pub const MAX_FDS: usize = 8;
+/// The most descriptors in one message: room for the 32 files of a chain of images.
+pub const MAX_FDS: usize = 40;
 
 /// Why a message did not get through.
 #[derive(Debug, thiserror::Error)]

@@ -43,7 +43,7 @@ pub enum Order {
     /// Reply when this device's last front end has been seen off; refuse if it is still there.
     Vacate(String),
     /// Serve this device to a front end. The descriptors are its socket, then the device's image
-    /// or tap if it has one, then the front end's memory map if that could be opened.
+    /// with its backing files, or its tap if it has one, then the front end's memory map if that could be opened.
     Connect(String),
     /// A device's image or tap cannot be had.
     Fail {

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 
 use super::table::{DISK, NET, SWITCH, Table, Unique, Value};
 use super::{
-    Config, Disk, Error, Format, Link, MAX_DEVICES, MAX_MTU, MAX_QUEUES, Mac, Net, Problem,
-    RingLayout, Switch, share,
+    Config, Disk, Error, Format, Link, MAX_DEVICES, MAX_MTU, MAX_QUEUES, Mac, Net, OnError,
+    Problem, RingLayout, Switch, share,
 };
 use crate::spelling::nearest;
 
@@ -220,12 +220,21 @@ fn disk(table: Table<'_>, name: String) -> Result<Disk, Error> {
         Some(4096) => Ok(4096),
         _ => Err(value.expected("512 or 4096, without quotes")),
     })?;
+    let stated = table.read("format", format)?;
+    for key in ["backing", "backing_format"] {
+        if let Some(value) = table.get(key).filter(|_| stated != Some(Format::Qcow2)) {
+            return Err(
+                value.expected("`format = \"qcow2\"` beside it; a raw image has no backing file")
+            );
+        }
+    }
+    let backing = table.list("backing").into_iter().map(Value::path);
     Ok(Disk {
         path: table.require("path")?.path()?,
-        format: table.read("format", |value| match value.toml().as_str() {
-            Some(text) if text.eq_ignore_ascii_case("raw") => Ok(Format::Raw),
-            _ => Err(value.expected("\"raw\"; convert the image with `qemu-img convert -O raw`")),
-        })?,
+        format: stated,
+        backing: backing.collect::<Result<_, _>>()?,
+        backing_format: table.read("backing_format", format)?,
+        on_error: table.read("on_error", on_error)?.unwrap_or(OnError::Report),
         direct: table.read("direct", Value::boolean)?,
         read_only,
         serial: serial(table, &name)?,
@@ -236,6 +245,26 @@ fn disk(table: Table<'_>, name: String) -> Result<Disk, Error> {
         share: share::read(table, ["max_iops", "max_bytes_per_second"])?,
         name,
     })
+}
+
+fn format(value: Value<'_>) -> Result<Format, Error> {
+    match value.toml().as_str() {
+        Some(text) if text.eq_ignore_ascii_case("raw") => Ok(Format::Raw),
+        Some(text) if text.eq_ignore_ascii_case("qcow2") => Ok(Format::Qcow2),
+        _ => {
+            Err(value
+                .expected("\"raw\" or \"qcow2\"; convert any other image with `qemu-img convert`"))
+        }
+    }
+}
+
+fn on_error(value: Value<'_>) -> Result<OnError, Error> {
+    match value.toml().as_str() {
+        Some(text) if text.eq_ignore_ascii_case("report") => Ok(OnError::Report),
+        Some(text) if text.eq_ignore_ascii_case("pause") => Ok(OnError::Pause),
+        Some(text) if text.eq_ignore_ascii_case("pause_when_full") => Ok(OnError::PauseWhenFull),
+        _ => Err(value.expected("\"report\", \"pause\" or \"pause_when_full\"")),
+    }
 }
 
 fn serial(table: Table<'_>, name: &str) -> Result<String, Error> {

@@ -183,6 +183,20 @@ pub struct Net {
 pub enum Format {
     /// The disk's bytes, and nothing else.
     Raw,
+    /// QEMU's copy-on-write format.
+    Qcow2,
+}
+
+/// What happens when the host's storage fails a disk's request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnError {
+    /// The guest gets an I/O error.
+    Report,
+    /// The device pauses until it is resumed.
+    Pause,
+    /// It pauses if space has run out, and reports any other error.
+    PauseWhenFull,
 }
 
 /// A guest's disk.
@@ -190,10 +204,14 @@ pub enum Format {
 pub struct Disk {
     /// Its name, which is also its socket's.
     pub name: String,
-    /// A raw image or a block device; absolute.
+    /// The image, in a file or on a block device; absolute.
     pub path: PathBuf,
     /// Its format. Unset: raw, unless it looks like another.
     pub format: Option<Format>,
+    /// The files that a qcow2 image may have as backing files, or folders of them; absolute.
+    pub backing: Vec<PathBuf>,
+    /// The format of a backing file for which its image states none.
+    pub backing_format: Option<Format>,
     /// Whether to bypass the host's page cache. Unset: wherever the file system allows it.
     pub direct: Option<bool>,
     /// Whether writes are refused.
@@ -206,6 +224,8 @@ pub struct Disk {
     pub block_size: u32,
     /// Whether the guest may give space back to the host.
     pub discard: bool,
+    /// What a failure of the host's storage does.
+    pub on_error: OnError,
     /// The layout that `args` asks for.
     pub ring: RingLayout,
     /// Its weight and limits.

@@ -6,7 +6,7 @@ mod worker;
 use std::path::PathBuf;
 
 use skvm_blk::DiskOptions;
-use skvm_control::config::{Disk, MAX_QUEUES, Share};
+use skvm_control::config::{Disk, Format, MAX_QUEUES, OnError, Share};
 use skvm_iocore::Quota;
 
 pub use self::worker::work;
@@ -47,7 +47,21 @@ fn start_logging() {
 }
 
 fn disk_options(disk: &Disk) -> DiskOptions {
+    let format = |format| match format {
+        Format::Raw => skvm_blk::Format::Raw,
+        Format::Qcow2 => skvm_blk::Format::Qcow2,
+    };
     DiskOptions {
+        name: disk.name.clone(),
+        format: disk.format.map(format),
+        backing: disk.backing.clone(),
+        backing_format: disk.backing_format.map(format),
+        direct: disk.direct,
+        on_error: match disk.on_error {
+            OnError::Report => skvm_blk::OnError::Report,
+            OnError::Pause => skvm_blk::OnError::Pause,
+            OnError::PauseWhenFull => skvm_blk::OnError::PauseWhenFull,
+        },
         read_only: disk.read_only,
         block_size: disk.block_size,
         discard: disk.discard,

@@ -3,7 +3,7 @@
 use std::os::fd::OwnedFd;
 
 use skvm_blk::{Image, ImageError};
-use skvm_control::config::{Config, Disk, Format, Link};
+use skvm_control::config::{Config, Disk, Link};
 use skvm_host::tap;
 
 use crate::serve::disk_options;
@@ -28,16 +28,14 @@ pub(super) fn of_devices(config: &Config) -> impl Iterator<Item = (String, Optio
 
 impl Backing {
     /// Opens it, or says why not.
-    pub(super) fn open(&self) -> Result<OwnedFd, String> {
+    pub(super) fn open(&self) -> Result<Vec<OwnedFd>, String> {
         match self {
-            Self::Image(disk) => Image::open(
-                &disk.path,
-                disk.direct,
-                disk.format == Some(Format::Raw),
-                &disk_options(disk),
-            )
-            .map_err(|error| error.to_string()),
-            Self::Tap(name) => tap::open(name).map_err(|error| error.to_string()),
+            Self::Image(disk) => {
+                Image::open(&disk.path, &disk_options(disk)).map_err(|error| error.to_string())
+            }
+            Self::Tap(name) => tap::open(name)
+                .map(|tap| vec![tap])
+                .map_err(|error| error.to_string()),
         }
     }
 

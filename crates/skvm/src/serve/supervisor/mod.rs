@@ -235,12 +235,9 @@ impl Supervisor {
             }
         };
         let maps = process::open_peer_maps(&socket);
-        let fds = [
-            Some(socket.as_fd()),
-            backing.as_ref().map(AsFd::as_fd),
-            maps.as_ref().map(AsFd::as_fd),
-        ];
-        let fds: Vec<_> = fds.into_iter().flatten().collect();
+        let mut fds = vec![socket.as_fd()];
+        fds.extend(backing.iter().flatten().map(AsFd::as_fd));
+        fds.extend(maps.as_ref().map(AsFd::as_fd));
         done(Order::Connect(device.name.clone()), &fds)?;
         self.placement.attach(token.try_into().ok()?, &socket);
         Some(())

@@ -197,12 +197,17 @@ impl Device {
                 counters,
                 is_direct,
             } => {
-                let image = Image::adopt(next()?, options)?;
+                let image = Image::adopt(&mut fds, options)?;
                 is_direct.store(image.is_direct(), Relaxed);
-                Box::new(Disk::new(image, options.clone(), counters.clone()))
+                Box::new(Disk::new(
+                    image,
+                    options.clone(),
+                    counters.clone(),
+                    &self.socket,
+                ))
             }
         };
-        let maps = next().ok().map(Into::into);
+        let maps = fds.next().map(Into::into);
         self.endpoint.connect(Connection { socket, maps }, device)
     }
 

@@ -212,6 +212,10 @@ fn counter(name: &str) -> Option<(Metric, Vec<(&'static str, &str)>)> {
             "disk_bounced_requests_total",
             "Requests that were copied, being misaligned for direct I/O.",
         )),
+        ("metadata", "waits") => plain((
+            "disk_metadata_waits_total",
+            "How often a request waited for a qcow2 image's metadata.",
+        )),
         ("faults", "") => plain(("device_faults_total", "Rings that a guest broke.")),
         ("protocol", "errors") => plain((
             "device_protocol_errors_total",
