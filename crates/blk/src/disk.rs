@@ -244,3 +244,57 @@ impl Device for Disk {
         None
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use tempfile::NamedTempFile;
+
+    use super::*;
+
+    fn on(files: Vec<std::os::fd::OwnedFd>) -> Disk {
+        let options = DiskOptions::default();
+        let image = Image::adopt(&mut files.into_iter(), &options).unwrap();
+        Disk::new(image, options, Arc::default(), Path::new("d.sock"))
+    }
+
+    fn open(file: &NamedTempFile) -> Disk {
+        on(Image::open(file.path(), &DiskOptions::default()).unwrap())
+    }
+
+    #[test]
+    fn an_upgrade_passes_the_lock_on_without_a_gap() {
+        let file = NamedTempFile::new().unwrap();
+        let (mut old, mut rival) = (open(&file), open(&file));
+        old.acquire().unwrap();
+        old.set_upgrading(true);
+        old.release();
+        let mut new = on(old
+            .files()
+            .map(|it| it.try_clone_to_owned().unwrap())
+            .collect());
+        drop(old);
+        assert!(rival.acquire().is_err());
+        new.set_upgrading(true);
+        new.acquire().unwrap();
+        new.set_upgrading(false);
+        new.release();
+        rival.acquire().unwrap();
+    }
+
+    #[test]
+    fn growth_is_reported_once_even_if_a_start_saw_it_first() {
+        let file = NamedTempFile::new().unwrap();
+        let mut disk = open(&file);
+        let mut after = |len, restart| {
+            file.as_file().set_len(len).unwrap();
+            if restart {
+                disk.acquire().unwrap();
+            }
+            (disk.refresh().unwrap(), disk.config_space().unwrap()[0])
+        };
+        assert_eq!(after(1100, false), (true, 2));
+        assert_eq!(after(1200, false), (false, 2));
+        assert_eq!(after(2048, true), (true, 4));
+        assert_eq!(after(512, false), (false, 4));
+    }
+}

@@ -6,6 +6,7 @@ mod lifecycle;
 mod memory;
 mod network;
 mod pair;
+mod qcow2;
 #[path = "../daemon/root.rs"]
 #[expect(dead_code, reason = "only its namespaces are used here")]
 mod root;
