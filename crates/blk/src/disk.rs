@@ -66,7 +66,7 @@ pub struct Disk {
     key: DeviceKey,
     running: usize,
     upgrading: bool,
-    /// The size as of the last [`refresh`](Self::refresh).
+    /// The size as of the last [`Device::refresh`].
     announced: u64,
     /// Of a qcow2 image, while it is ours.
     service: Option<Service>,
@@ -91,12 +91,6 @@ impl Disk {
         }
     }
 
-    /// While this is set, rings stop or start only because the connection passes to a daemon that
-    /// gets the same open [`files`](Self::files). So the image stays locked, and is not flushed.
-    pub fn set_upgrading(&mut self, upgrading: bool) {
-        self.upgrading = upgrading;
-    }
-
     /// The descriptors that another daemon's [`Image::adopt`] takes.
     pub fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.backing.image.files()
@@ -111,17 +105,6 @@ impl Disk {
     /// Fails every flush from now on.
     pub fn note_lost_writes(&mut self) {
         self.backing.gate.lose();
-    }
-
-    /// Reads the image's size again. True if the disk has grown since the last call, so that its
-    /// guest should be told. A qcow2 image can grow only while no ring runs.
-    pub fn refresh(&mut self) -> io::Result<bool> {
-        let image = &self.backing.image;
-        if self.service.is_none() {
-            image.grow()?;
-        }
-        let before = std::mem::replace(&mut self.announced, image.len());
-        Ok(image.len() > before)
     }
 
     /// Takes the image over, from whoever had it last.
@@ -191,6 +174,10 @@ impl Device for Disk {
         self.backing.options.queues.into()
     }
 
+    fn holds_requests(&self) -> bool {
+        true
+    }
+
     fn config_space(&self) -> Option<Vec<u8>> {
         let Backing { image, options, .. } = &*self.backing;
         let mut space = vec![0; size_of::<virtio_blk_config>()];
@@ -215,6 +202,23 @@ impl Device for Disk {
             write_zeroes_may_unmap = u8::from(options.discard);
         }
         Some(space)
+    }
+
+    /// Reads the image's size again. True if the disk has grown since the last call, so that its
+    /// guest should be told. A qcow2 image can grow only while no ring runs.
+    fn refresh(&mut self) -> io::Result<bool> {
+        let image = &self.backing.image;
+        if self.service.is_none() {
+            image.grow()?;
+        }
+        let before = std::mem::replace(&mut self.announced, image.len());
+        Ok(image.len() > before)
+    }
+
+    /// While this is set, rings stop or start only because the connection passes to a daemon that
+    /// gets the same open files. So the image stays locked, and is not flushed.
+    fn set_upgrading(&mut self, upgrading: bool) {
+        self.upgrading = upgrading;
     }
 
     fn start(&mut self, ring: Ring) -> Result<Option<Box<dyn Lane>>, Fault> {

@@ -258,8 +258,17 @@ impl RequestLane {
     /// The host's storage has failed a request.
     #[cold]
     fn fail(&mut self, slot: usize, error: &io::Error) {
-        let _ = self.backing.options.on_error.pauses_for(error);
-        self.finish(slot, Status::Error);
+        let Backing { options, gate, .. } = &*self.backing;
+        // Once writes are lost, there is nothing that the operator could mend before resuming.
+        if !options.on_error.pauses_for(error) || gate.is_lost() {
+            return self.finish(slot, Status::Error);
+        }
+        self.unpin(slot);
+        let request = &mut self.slots[slot];
+        request.end();
+        self.ring
+            .suspend(&mut request.held, format!("a request failed: {error}"));
+        self.free.push(slot);
     }
 
     #[inline]

@@ -11,6 +11,7 @@ mod model;
 mod output;
 mod placement;
 mod plot;
+mod reload;
 mod serve;
 mod status;
 mod table;
@@ -41,6 +42,7 @@ enum Command {
     Init(adopt::init::Command),
     Check(adopt::check::Command),
     Serve(serve::Command),
+    Reload(reload::Command),
     Demo(demo::Command),
     Args(args::Command),
     Status(status::Command),
@@ -54,6 +56,9 @@ enum Command {
     /// The half of `serve` that has no privilege; `serve` starts it
     #[command(hide = true)]
     Worker,
+    /// Writes the file of `serve --record`; `serve` starts it
+    #[command(hide = true)]
+    Scribe,
 }
 
 fn main() -> ExitCode {
@@ -62,6 +67,8 @@ fn main() -> ExitCode {
         Command::Check(command) => command.run(),
         Command::Serve(command) => command.run(),
         Command::Worker => serve::work(),
+        Command::Scribe => serve::transcribe(),
+        Command::Reload(command) => command.run(),
         Command::Demo(command) => command.run(),
         Command::Args(command) => command.run(),
         Command::Status(command) => command.run(),

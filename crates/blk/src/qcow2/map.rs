@@ -228,16 +228,4 @@ mod tests {
             );
         }
     }
-
-    #[test]
-    fn a_pin_holds_the_thread_that_frees_clusters_until_it_is_given_back() {
-        let map = Map::new(9);
-        let pin = map.pin();
-        std::thread::scope(|scope| {
-            let waiter = scope.spawn(|| map.outlast_pins());
-            sleep(Duration::from_millis(30));
-            assert!(!waiter.is_finished());
-            map.unpin(pin);
-        });
-    }
 }

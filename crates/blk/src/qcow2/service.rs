@@ -169,3 +169,71 @@ impl Server {
         job.answer(outcome);
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use skvm_iocore::new_bell;
+
+    use super::*;
+    use crate::image::Image;
+    use crate::options::{DiskOptions, Format};
+
+    #[test]
+    fn a_discarded_cluster_is_not_freed_while_a_transfer_may_go_to_it() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let mut create = Command::new("qemu-img");
+        create.args([
+            "create",
+            "-q",
+            "-f",
+            "qcow2",
+            "-o",
+            "preallocation=metadata",
+        ]);
+        assert!(
+            create
+                .arg(file.path())
+                .arg("1M")
+                .status()
+                .unwrap()
+                .success()
+        );
+        let options = DiskOptions {
+            format: Some(Format::Qcow2),
+            ..DiskOptions::default()
+        };
+        let mut files = Image::open(file.path(), &options).unwrap().into_iter();
+        let backing = Arc::new(Backing {
+            image: Image::adopt(&mut files, &options).unwrap(),
+            options,
+            counters: Arc::default(),
+            gate: Default::default(),
+        });
+        let service = Service::start(backing.clone()).unwrap();
+        let mut link = service.link(Arc::new(new_bell().unwrap()));
+        let ask = |link: &mut Link, kind| {
+            let (mut request, offset, len) = (Request::default(), 0, 65536);
+            request.begin(
+                crate::command::Command { kind, offset, len },
+                &backing.image,
+            );
+            link.ask(0, request);
+        };
+        let answer = |link: &mut Link, milliseconds| {
+            (0..milliseconds).find_map(|_| {
+                thread::sleep(Duration::from_millis(1));
+                link.answer()
+            })
+        };
+        ask(&mut link, Kind::Write);
+        let mut write = answer(&mut link, 20_000).unwrap().request;
+        assert!(write.is_aimed());
+        ask(&mut link, Kind::Discard);
+        let early = answer(&mut link, 200);
+        link.unpin(&mut write);
+        assert!(early.is_none());
+        answer(&mut link, 20_000).unwrap().outcome.unwrap();
+    }
+}

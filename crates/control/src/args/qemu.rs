@@ -5,6 +5,8 @@ use crate::config::{Config, Disk, Net, RingLayout};
 
 /// This release brought `reconnect-ms`; 10.2 dropped `reconnect`.
 const HAS_RECONNECT_MS: QemuVersion = QemuVersion(9, 2);
+/// This release always names its threads, and deprecates `debug-threads`.
+const NAMES_THREADS: QemuVersion = QemuVersion(11, 0);
 
 /// The arguments that give a VM the devices called `names`: one word each, with no shell quoting.
 pub fn qemu(config: &Config, names: &[&str], options: &Options) -> Result<Vec<String>, Error> {
@@ -16,12 +18,11 @@ pub fn qemu(config: &Config, names: &[&str], options: &Options) -> Result<Vec<St
     };
     for device in select(config, names)? {
         let id = device.id();
-        let socket = config.socket(device.name());
+        let socket = config.socket_of(device);
         let path = socket.to_string_lossy().replace(',', ",,");
-        pairs.push((
-            "-chardev",
-            format!("socket,id={id},path={path},{reconnect}"),
-        ));
+        // A listening QEMU still waits for the back end, but only when it sets the device up.
+        let role = device.connect().map_or(reconnect, |_| "server=on,wait=off");
+        pairs.push(("-chardev", format!("socket,id={id},path={path},{role}")));
         match device {
             Device::Net(net) => {
                 let queues = net.queues.unwrap_or(1);
@@ -31,6 +32,10 @@ pub fn qemu(config: &Config, names: &[&str], options: &Options) -> Result<Vec<St
             }
             Device::Disk(disk) => pairs.push(("-device", drive(disk, &id))),
         }
+    }
+    // Placement knows vCPU threads by their names. QEMU merges this into any other `-name`.
+    if options.qemu_version < Some(NAMES_THREADS) {
+        pairs.push(("-name", "debug-threads=on".to_owned()));
     }
     let words = pairs
         .into_iter()

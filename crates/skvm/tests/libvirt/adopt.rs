@@ -52,7 +52,7 @@ fn a_domain_is_judged_by_what_libvirt_has_done_with_it() {
     assert_eq!(defined["vm"]["pid"], Value::Null);
     assert_eq!(
         [2, 3].map(|disk| ids(&defined, disk)),
-        ["block-layer", "format snapshots"]
+        ["block-layer", "snapshots qcow2"]
     );
 
     libvirt.run("start --paused web1");

@@ -17,7 +17,6 @@ pub const ACCEPTABLE: [&str; 22] = [
     "block-job",
     "bus",
     "checkpoints",
-    "error-policy",
     "filter",
     "firewall",
     "high-availability",
@@ -34,6 +33,7 @@ pub const ACCEPTABLE: [&str; 22] = [
     "saved-state",
     "snapshots",
     "unread",
+    "write-through",
 ];
 
 /// How much a finding matters.

@@ -17,6 +17,7 @@ use super::model::{Kind, Model, Operation, SECTOR, read};
 use crate::disk::ALL_REQUESTS;
 use crate::host::SKVM;
 use crate::root::is_root;
+use crate::scribe::Scribe;
 use crate::traffic::{eventually, random};
 use crate::worker::Worker;
 
@@ -81,6 +82,30 @@ fn every_acknowledged_write_survives_a_kill_which_at_most_leaks_clusters() {
 fn an_image_survives_hundreds_of_kills() {
     kill_at_random_moments("cluster_size=64k", "direct = true", 150);
     kill_at_random_moments("cluster_size=512,refcount_bits=64", "direct = false", 150);
+}
+
+#[test]
+fn a_guest_that_allocates_at_depth_128_notices_no_kill() {
+    for seed in 0..4 {
+        let images = Images::new();
+        images.img("create -f qcow2 -o cluster_size=8k top 2M");
+        let mut host = images.serve("");
+        let options = Options {
+            queue_size: 512,
+            ..Options::with(ALL_REQUESTS)
+        };
+        let scribe = Scribe::start(host.disk_with("d", &options), host.socket("d"));
+        for pause in random(seed, 3, 4000) {
+            sleep(Duration::from_micros(pause));
+            host.kill().unwrap();
+            host.start_again().unwrap();
+            scribe.expect_progress();
+        }
+        scribe.finish();
+        host.stop().unwrap();
+        eventually("the image was unlocked", || images.can("info top"));
+        images.expect_sound("top", "at the end");
+    }
 }
 
 /// A change that the daemon made to the image's file.
@@ -204,12 +229,14 @@ fn no_cut_shows_a_half_copied_cluster_or_anothers_data() {
         return;
     }
     let images = Images::chain("cluster_size=4k");
+    images.io("top", &["write -c -P 7 2044k 4k"]);
     let (write, k) = (Kind::Write(1), 1024);
     let operations = [
         // Over a backing file, a snapshot, a compressed cluster, zeroes with a cluster, and none.
         (write, 800 * k + 512, 512),
         (write, 1540 * k + 512, 512),
-        (write, 2048 * k + 512, 512),
+        // Its first half frees a cluster, which its second could be given.
+        (write, 2044 * k + 512, 4096),
         (write, 2560 * k + 512, 512),
         (Kind::Discard, 2640 * k, 8 * k),
         // Into what that has freed, the second with a new L2 table.

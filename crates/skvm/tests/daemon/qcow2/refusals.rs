@@ -152,7 +152,7 @@ fn what_cannot_be_served_is_refused_with_its_cure_and_left_untouched() {
         ("corrupt", 79, 2, "marked as corrupt"),
         ("future", 72, 1, "does not know"),
         // A table of feature names that ends one byte into an entry.
-        ("names", 119, 0x51, "cut short"),
+        ("names", 119, 0x81, "cut short"),
     ];
     for (name, options, _) in made {
         images.img(&format!("create -f qcow2 {options} {name} 1M"));
