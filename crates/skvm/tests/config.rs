@@ -203,6 +203,7 @@ fn a_value_out_of_range_or_of_the_wrong_type_names_what_is_expected() {
     refused_in(DISK, "block_size = 1024", "512 or 4096");
     refused_in(DISK, "serial = '123456789012345678901'", "at most 20");
     refused_in("[[disk]]\nname = 'd'\n", "path = '~/d.raw'", "shell");
+    refused_in(DISK, "backing = 'base.raw'", "format = \"qcow2\"");
     refused_in("[[disk]]\n", "name = 100", "in quotes");
     refused_in("", "[net]", "[[net]]");
     refused_in("", "[[cores]]", "line [cores]");

@@ -255,6 +255,20 @@ pub struct Net {
 pub enum Format {
     /// The disk's bytes, and nothing else.
     Raw,
+    /// QEMU's copy-on-write format.
+    Qcow2,
+}
+
+/// What happens when the host's storage fails a disk's request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnError {
+    /// The guest gets an I/O error.
+    Report,
+    /// The device pauses until it is resumed.
+    Pause,
+    /// It pauses if space has run out, and reports any other error.
+    PauseWhenFull,
 }
 
 /// A guest's disk.
@@ -264,10 +278,14 @@ pub struct Disk {
     pub name: String,
     /// The socket that its front end listens on, if it does not listen itself.
     pub connect: Option<PathBuf>,
-    /// A raw image or a block device; absolute.
+    /// The image, in a file or on a block device; absolute.
     pub path: PathBuf,
     /// Its format. Unset: raw, unless it looks like another.
     pub format: Option<Format>,
+    /// The files that a qcow2 image may have as backing files, or folders of them; absolute.
+    pub backing: Vec<PathBuf>,
+    /// The format of a backing file for which its image states none.
+    pub backing_format: Option<Format>,
     /// Whether to bypass the host's page cache. Unset: wherever the file system allows it.
     pub direct: Option<bool>,
     /// Whether writes are refused.
@@ -280,6 +298,8 @@ pub struct Disk {
     pub block_size: u32,
     /// Whether the guest may give space back to the host.
     pub discard: bool,
+    /// What a failure of the host's storage does.
+    pub on_error: OnError,
     /// The layout that `args` asks for.
     pub ring: RingLayout,
     /// Its weight and limits.

@@ -37,7 +37,7 @@ fn a_running_domain_is_judged_by_its_status_and_its_definition_together() {
         "net0 loses filter bandwidth",
         "net1 ready",
         "net2 blocked network model",
-        "vda blocked format block-job snapshots",
+        "vda loses block-job snapshots",
         "vdb loses io-limits",
         "vdc blocked ceph",
         "vdd blocked encryption",

@@ -66,13 +66,17 @@ fn a_running_qemus_nic_and_disk_move_to_skvm_as_the_config_says() {
     assert_eq!(checked["vm"]["pid"], qemu.id());
     assert_eq!(
         verdicts(&checked)[..3],
-        ["net0 ready", "disk0 ready", "disk1 blocked format"]
+        ["net0 ready", "disk0 ready", "disk1 ready"]
     );
 
     let config = String::from_utf8(printed.stdout).unwrap();
     for command in commands(&config) {
         run(command, &[]);
     }
+    assert!(
+        config.contains("format = \"qcow2\"\non_error = \"pause\"\n"),
+        "{config}"
+    );
     let daemon = Daemon::start(SKVM.as_ref(), &config).unwrap();
     let devices = [format!("{name}-net0"), format!("{name}-disk0")];
     let spec = Spec::new("moved").devices(daemon.config(), &[&devices[0], &devices[1]]);

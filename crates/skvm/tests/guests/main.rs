@@ -9,6 +9,7 @@ mod memory;
 mod migration;
 mod network;
 mod pair;
+mod qcow2;
 #[path = "../daemon/root.rs"]
 #[expect(dead_code, reason = "only its namespaces are used here")]
 mod root;

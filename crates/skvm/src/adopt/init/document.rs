@@ -6,7 +6,7 @@ use std::path::Path;
 
 use skvm_control::config::{MAX_MTU, MAX_QUEUES};
 use skvm_host::topology::Topology;
-use skvm_host::vm::{Disk, Manager, Nic, Storage, Vm};
+use skvm_host::vm::{Disk, DiskUse, Manager, Nic, Storage, Vm};
 use skvm_host::{cpu, group};
 
 use super::cores;
@@ -235,7 +235,11 @@ impl Document {
         self.text("name", name);
         self.text("path", &path.to_string_lossy());
         // Any other has been left out, and the guest may have written another format's header.
-        self.text("format", "raw");
+        let is_qcow2 = disk.format.as_deref() == Some("qcow2");
+        self.text("format", if is_qcow2 { "qcow2" } else { "raw" });
+        if disk.uses.contains(&DiskUse::PauseOnError) {
+            self.text("on_error", "pause");
+        }
         if let Some(serial) = &disk.serial {
             let serial = serial.chars().take(MAX_SERIAL_LEN);
             let serial = serial.map(|c| if matches!(c, ' '..='~') { c } else { '_' });

@@ -322,13 +322,10 @@ impl Supervisor {
             .map(journal::open)
             .transpose()
             .ok()?;
-        let fds = [
-            Some(socket.as_fd()),
-            journal.as_ref().map(AsFd::as_fd),
-            backing.as_ref().map(AsFd::as_fd),
-            maps.as_ref().map(AsFd::as_fd),
-        ];
-        let fds: Vec<_> = fds.into_iter().flatten().collect();
+        let mut fds = vec![socket.as_fd()];
+        fds.extend(journal.as_ref().map(AsFd::as_fd));
+        fds.extend(backing.iter().flatten().map(AsFd::as_fd));
+        fds.extend(maps.as_ref().map(AsFd::as_fd));
         done(Order::Connect(device.name.clone()), &fds)?;
         self.placement.attach(device.entrance.position, &socket);
         Some(())
