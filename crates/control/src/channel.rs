@@ -21,7 +21,7 @@ pub const VERSION: u32 = 1;
 /// The longest message, in bytes.
 pub const MAX_LEN: u32 = 16 << 20;
 /// The most descriptors in one message.
-pub const MAX_FDS: usize = 8;
+pub const MAX_FDS: usize = 64;
 
 /// Why a message did not get through.
 #[derive(Debug, thiserror::Error)]

@@ -105,6 +105,8 @@ pub struct Device {
     pub cpus: Vec<Cpu>,
     /// For a disk that is open, whether it bypasses the host's page cache.
     pub direct: Option<bool>,
+    /// For a connected NIC that is on no switch, how it is joined to the host.
+    pub path: Option<Path>,
     /// Its counters.
     pub counters: Counters,
     /// Their rates.
@@ -125,6 +127,8 @@ pub struct Uplink {
     pub state: State,
     /// Why it has failed, and the cure.
     pub reason: Option<String>,
+    /// How it is joined to the host, while it is.
+    pub path: Option<Path>,
     /// The counters of a NIC, with the host in the guest's place.
     pub counters: Counters,
     /// Their rates.
@@ -134,6 +138,35 @@ pub struct Uplink {
     /// What serving it takes.
     #[serde(flatten)]
     pub service: Service,
+}
+
+/// The means by which frames come from the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PathKind {
+    /// A tap or macvtap.
+    Tap,
+    /// AF_XDP, into the daemon's memory.
+    Xdp,
+    /// AF_XDP, into the guest's buffers.
+    ZeroCopy,
+}
+
+/// How a NIC or an uplink is joined to the host. The counts start when the host's device is opened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Path {
+    /// By what means, at this moment.
+    pub kind: PathKind,
+    /// How many queues of the host's device are open.
+    pub queues: usize,
+    /// Frames that the kernel put where the guest reads them.
+    pub direct_frames: u64,
+    /// Why `zero_copy_receive` is set and not in use.
+    pub fallback: Option<String>,
+    /// With AF_XDP, the kernel's `XDP_OPTIONS_ZEROCOPY`: whether the card itself writes the frames.
+    pub kernel_zero_copy: Option<bool>,
+    /// With AF_XDP, frames that the kernel dropped, as too long or for lack of a buffer.
+    pub kernel_drops: Option<u64>,
 }
 
 /// The CPU time that a device gets, and how long it waits for that.

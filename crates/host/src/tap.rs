@@ -6,6 +6,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use rustix::fs::{Mode, OFlags};
 use rustix::net::{AddressFamily, SocketFlags, SocketType, netdevice, socket_with};
 
+const TUN: &str = "/dev/net/tun";
 /// The length of the virtio-net header that goes before each frame.
 const HEADER_LEN: libc::c_int = 12;
 /// What the host may leave undone in the frames that we read.
@@ -46,22 +47,23 @@ pub fn index(name: &str) -> Result<u32, Error> {
     .map_err(|errno| explain(name, errno.into()))
 }
 
-/// Opens a tap or macvtap device: non-blocking, with 12-byte virtio-net headers, and with
-/// checksum and TCP segmentation offload.
-pub fn open(name: &str) -> Result<OwnedFd, Error> {
+/// Opens `queues` queues of a tap or macvtap device, or the one of a tap that was made without
+/// `multi_queue`: non-blocking, with 12-byte virtio-net headers, and with checksum and TCP
+/// segmentation offload.
+pub fn open(name: &str, queues: u16) -> Result<Vec<OwnedFd>, Error> {
     let index = index(name)?;
-    let invalid = |error: &io::Error| error.kind() == io::ErrorKind::InvalidInput;
+    let several = |path: &str, flags| -> io::Result<Vec<_>> {
+        (0..queues).map(|_| attach(path, name, flags)).collect()
+    };
     // A tap must be asked for as it was made: with several queues or not.
-    let tap = attach("/dev/net/tun", name, 0)
-        .or_else(|error| {
-            if invalid(&error) {
-                attach("/dev/net/tun", name, libc::IFF_MULTI_QUEUE)
-            } else {
-                Err(error)
-            }
+    let taps = attach(TUN, name, 0)
+        .map(|tap| vec![tap])
+        .or_else(|error| match error.kind() {
+            io::ErrorKind::InvalidInput => several(TUN, libc::IFF_MULTI_QUEUE),
+            _ => Err(error),
         })
         .or_else(|error| {
-            attach(&format!("/dev/tap{index}"), name, 0).map_err(|second| {
+            several(&format!("/dev/tap{index}"), 0).map_err(|second| {
                 if second.kind() == io::ErrorKind::PermissionDenied {
                     second
                 } else {
@@ -69,7 +71,11 @@ pub fn open(name: &str) -> Result<OwnedFd, Error> {
                 }
             })
         });
-    let tap = tap.map_err(|error| explain(name, error))?;
+    taps.and_then(|taps| taps.into_iter().map(configure).collect())
+        .map_err(|error| explain(name, error))
+}
+
+fn configure(tap: OwnedFd) -> io::Result<OwnedFd> {
     // SAFETY: the first request reads an int, and the second takes its argument by value.
     let outcome = unsafe {
         check(libc::ioctl(
@@ -85,7 +91,7 @@ pub fn open(name: &str) -> Result<OwnedFd, Error> {
             ))
         })
     };
-    outcome.map(|()| tap).map_err(|error| explain(name, error))
+    outcome.map(|()| tap)
 }
 
 fn attach(path: &str, name: &str, more_flags: libc::c_int) -> io::Result<OwnedFd> {

@@ -25,9 +25,9 @@ pub trait Device: Send {
         None
     }
 
-    /// A lane that runs for as long as the connection, whatever the rings do. Asked for once.
-    fn background(&mut self) -> Option<Box<dyn Lane>> {
-        None
+    /// Lanes that run for as long as the connection, whatever the rings do. Asked for once.
+    fn background(&mut self) -> Vec<Box<dyn Lane>> {
+        Vec::new()
     }
 
     /// Starts to serve a ring: by a lane, or by keeping it, if it is filled by other lanes.

@@ -4,6 +4,7 @@ use arrayvec::ArrayVec;
 use skvm_iocore::Work;
 use skvm_vring::Reader;
 
+use crate::flow::Origin;
 use crate::frame::{ETHERNET_LEN, ETHERTYPE_VLAN, Frame, Head, MAX_BODY_LEN, VLAN_MASK};
 use crate::offload::{FIELDS_LEN, HEADER_LEN, Offload, Offloads};
 use crate::port::{Refusal, Sink};
@@ -84,12 +85,22 @@ fn ones(mut bits: u64) -> impl Iterator<Item = usize> {
 }
 
 /// A lane's working memory, kept so that no batch allocates.
-#[derive(Default)]
 pub(crate) struct Scratch {
     /// Each receiving port, with the frames for it.
     receivers: Vec<(usize, u64)>,
     /// A frame whose offloads we finish ourselves.
     packet: Vec<u8>,
+    origin: Origin,
+}
+
+impl Scratch {
+    pub(crate) fn of(origin: Origin) -> Self {
+        Self {
+            receivers: Vec::new(),
+            packet: Vec::new(),
+            origin,
+        }
+    }
 }
 
 /// The latest untagged frame's header and fate. The next is most often of the same flow.
@@ -285,7 +296,11 @@ impl<'a> Batch<'a> {
     /// Copies each frame to its receivers, and says what was taken from the sender.
     #[inline(always)]
     pub(crate) fn deliver(&mut self) -> Work {
-        let Scratch { receivers, packet } = self.scratch;
+        let Scratch {
+            receivers,
+            packet,
+            origin,
+        } = self.scratch;
         let counters = &self.from.port().counters;
         counters.tx_packets.add(self.taken as u64);
         counters.tx_bytes.add(self.bytes as u64);
@@ -296,8 +311,8 @@ impl<'a> Batch<'a> {
                 bits,
             };
             match &port.sink {
-                Sink::Guest(receiver) => receiver.deliver(port, counters, frames, packet),
-                Sink::Tap(tap) => tap.deliver(port, counters, frames),
+                Sink::Guest(receiver) => receiver.deliver(port, counters, frames, packet, *origin),
+                Sink::Host(outlet) => outlet.deliver(port, counters, frames, packet, *origin),
             }
         }
         Work {

@@ -14,9 +14,42 @@ const PEEK_LEN: usize = 64;
 /// "More fragments", and the fragment's offset.
 const FRAGMENT_MASK: u16 = 0x3fff;
 
+/// Which of its device's queues a batch comes from.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Origin {
+    pub(crate) queue: usize,
+    /// Over how many queues the host has spread the receiver's flows already; zero if it has not.
+    sorted_into: usize,
+}
+
+impl Origin {
+    pub(crate) fn unsorted(queue: usize) -> Self {
+        Self::sorted(queue, 0)
+    }
+
+    pub(crate) fn sorted(queue: usize, sorted_into: usize) -> Self {
+        Self { queue, sorted_into }
+    }
+
+    /// The receive queue for the whole batch, from among the bits that are set in `running`.
+    /// `None` if some would then get nothing, or none runs.
+    pub(crate) fn follow(self, running: u64) -> Option<usize> {
+        let count = running.count_ones() as usize;
+        (1..=self.sorted_into)
+            .contains(&count)
+            .then(|| nth(running, (self.queue % count) as u64))
+    }
+}
+
 /// The queue for `frame`, from among the bits that are set in `queues`; at least one is.
-pub(crate) fn choose(frame: &Frame<'_>, mut queues: u64) -> usize {
-    let rank = ((hash(frame) >> 32) * u64::from(queues.count_ones())) >> 32;
+pub(crate) fn choose(frame: &Frame<'_>, queues: u64) -> usize {
+    nth(
+        queues,
+        ((hash(frame) >> 32) * u64::from(queues.count_ones())) >> 32,
+    )
+}
+
+fn nth(mut queues: u64, rank: u64) -> usize {
     for _ in 0..rank {
         queues &= queues - 1;
     }

@@ -7,10 +7,14 @@
 #![forbid(unsafe_code)]
 
 mod batch;
+mod cable;
+mod delivery;
+mod direct;
 mod flow;
 mod frame;
 mod nic;
 mod offload;
+mod outlet;
 mod port;
 mod receive;
 mod software;
@@ -19,7 +23,9 @@ mod switch;
 mod tap;
 mod transmit;
 
+pub use cable::Cable;
 pub use nic::{Nic, NicOptions};
+pub use outlet::{Path, PathKind};
 pub use port::{Counters, Mac, Port, PortOptions};
 pub use switch::{Plug, Switch};
-pub use tap::TapLane;
+pub use tap::tap_lanes;

@@ -9,10 +9,9 @@ use virtio_bindings::virtio_net::{
     VIRTIO_NET_F_MQ, VIRTIO_NET_F_MRG_RXBUF, VIRTIO_NET_F_MTU,
 };
 
-use crate::port::Sink;
+use crate::cable::Cable;
 use crate::receive::Receiver;
 use crate::switch::Plug;
-use crate::tap::TapLane;
 use crate::transmit::Transmitter;
 
 /// The offloads that a NIC offers, in both directions, and what its frames cost.
@@ -30,20 +29,21 @@ pub struct NicOptions {
 pub struct Nic {
     plug: Plug,
     options: NicOptions,
-    tap: Option<TapLane>,
+    cable: Cable,
 }
 
 impl Nic {
-    /// The NIC on the [`Port::guest`](crate::Port::guest) of `plug`, with its own tap if it has one.
-    pub fn new(plug: Plug, options: NicOptions, tap: Option<TapLane>) -> Self {
-        Self { plug, options, tap }
+    /// The NIC on the [`Port::guest`](crate::Port::guest) of `plug`, with its own way to the host.
+    pub fn new(plug: Plug, options: NicOptions, cable: Cable) -> Self {
+        Self {
+            plug,
+            options,
+            cable,
+        }
     }
 
     fn receiver(&self) -> &Receiver {
-        match &self.plug.port().sink {
-            Sink::Guest(receiver) => receiver,
-            Sink::Tap(_) => unreachable!("a NIC is plugged into a guest's port"),
-        }
+        self.plug.port().receiver()
     }
 }
 
@@ -79,8 +79,8 @@ impl Device for Nic {
         2
     }
 
-    fn background(&mut self) -> Option<Box<dyn Lane>> {
-        Some(Box::new(self.tap.take()?))
+    fn background(&mut self) -> Vec<Box<dyn Lane>> {
+        std::mem::take(&mut self.cable.lanes)
     }
 
     fn start(&mut self, ring: Ring) -> Result<Option<Box<dyn Lane>>, Fault> {

@@ -6,8 +6,8 @@ use skvm_iocore::counters;
 use skvm_vring::Reader;
 
 use crate::frame::{ETHERTYPE_VLAN, Frame, Head, MAX_BODY_LEN, VLAN_MASK, is_tag};
+use crate::outlet::Outlet;
 use crate::receive::Receiver;
-use crate::tap::TapSink;
 
 /// An Ethernet address.
 pub type Mac = [u8; 6];
@@ -100,7 +100,7 @@ pub struct PortOptions {
 
 pub(crate) enum Sink {
     Guest(Receiver),
-    Tap(TapSink),
+    Host(Outlet),
 }
 
 /// Which tags a port takes.
@@ -144,7 +144,7 @@ impl Port {
         }
     }
 
-    /// The port of a tap, behind which any address and any VLAN may be.
+    /// The port of a tap or a card, behind which any address and any VLAN may be.
     pub fn tap() -> Self {
         Self {
             macs: Vec::new(),
@@ -152,8 +152,16 @@ impl Port {
             mtu: MAX_BODY_LEN,
             vlan: 0,
             trunk: Trunk::All,
-            sink: Sink::Tap(TapSink::default()),
+            sink: Sink::Host(Outlet::default()),
             counters: Arc::default(),
+        }
+    }
+
+    /// The receive queues of a guest's port.
+    pub(crate) fn receiver(&self) -> &Receiver {
+        match &self.sink {
+            Sink::Guest(receiver) => receiver,
+            Sink::Host(_) => unreachable!("a NIC is plugged into a guest's port"),
         }
     }
 

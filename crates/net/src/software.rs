@@ -1,15 +1,39 @@
 //! Checksums and TCP segmentation, for a receiver that takes neither. It works on our own copy.
 
 use crate::frame::{
-    ETHERTYPE_IPV4, ETHERTYPE_IPV6, IPV4_HEADER_LEN, IPV6_HEADER_LEN, PROTOCOL_TCP, is_tag,
+    ETHERTYPE_IPV4, ETHERTYPE_IPV6, Frame, IPV4_HEADER_LEN, IPV6_HEADER_LEN, PROTOCOL_TCP, is_tag,
 };
 use crate::offload::{Offload, Offloads, TCP_HEADER_LEN};
+use crate::port::Counters;
 
 /// The longest run of tags, IP and TCP headers that we segment behind.
 const MAX_HEADERS_LEN: usize = 256;
 const TCP_FIN: u8 = 0x01;
 const TCP_PSH: u8 = 0x08;
 const TCP_CWR: u8 = 0x80;
+
+/// Copies the body of `frame` to `packet`, and [`finish`]es it there, for a receiver with `counters`.
+pub(crate) fn finish_copy(
+    frame: &Frame<'_>,
+    packet: &mut Vec<u8>,
+    counters: &Counters,
+    send: impl FnMut(&[u8]) -> bool,
+) -> Option<usize> {
+    match frame.offload.segment_len {
+        0 => counters.rx_software_checksums.add(1),
+        _ => counters.rx_software_segmentations.add(1),
+    }
+    if packet.len() < frame.body.len() {
+        packet.resize(frame.body.len(), 0);
+    }
+    let len = { frame.body }.read(packet);
+    finish(
+        &mut packet[..len],
+        frame.head.ethertype(),
+        &frame.offload,
+        send,
+    )
+}
 
 /// Does what `offload` left undone to `body`, which is all of a frame after its `ethertype`.
 /// Each finished packet goes to `send`, until that returns false. Returns how many packets were

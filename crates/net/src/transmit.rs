@@ -5,6 +5,7 @@ use std::os::fd::RawFd;
 use skvm_iocore::{Lane, Progress, Ring, Work, burn};
 
 use crate::batch::{Batch, Scratch};
+use crate::flow::Origin;
 use crate::offload::{Offloads, header_len};
 use crate::switch::Plug;
 
@@ -31,11 +32,11 @@ impl Transmitter {
     pub(crate) fn new(ring: Ring, plug: Plug, burn_cycles: u32) -> Self {
         let features = ring.queue.features();
         Self {
+            scratch: Scratch::of(Origin::unsorted(ring.index() / 2)),
             ring,
             plug,
             header_len: header_len(features),
             allowed: Offloads::sent_by(features),
-            scratch: Scratch::default(),
             burn_cycles: burn_cycles.into(),
             batch: (BURN_BUDGET / burn_cycles.max(1) as usize).clamp(1, FETCH),
         }

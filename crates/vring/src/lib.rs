@@ -7,6 +7,7 @@
 mod buffer;
 mod chain;
 mod copy;
+mod divert;
 mod error;
 mod int;
 mod memory;
@@ -18,6 +19,7 @@ pub mod word;
 
 pub use buffer::{Reader, Segment, Writer};
 pub use chain::{Chain, HeldChain, MAX_INDIRECT};
+pub use divert::read_diverted;
 pub use error::{MemoryError, RingError};
 pub use int::Int;
 pub use memory::{GuestMemory, MAX_REGIONS, Region, RegionSpec};

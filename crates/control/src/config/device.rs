@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::table::{DISK, NET, SWITCH, Table, Unique, Value};
 use super::{
     Config, Disk, Error, Format, Link, MAX_DEVICES, MAX_MTU, MAX_QUEUES, Mac, Net, Problem,
-    RingLayout, Switch, share,
+    RingLayout, Switch, UplinkKind, share,
 };
 use crate::spelling::nearest;
 
@@ -82,11 +82,19 @@ impl<'a> Taken<'a> {
             switches.push(Switch {
                 name: name.to_owned(),
                 uplink,
+                uplink_kind: uplink_kind(table)?,
             });
         }
         if self.switches.insert(DEFAULT_SWITCH) {
             let name = DEFAULT_SWITCH.to_owned();
-            switches.insert(0, Switch { name, uplink: None });
+            switches.insert(
+                0,
+                Switch {
+                    name,
+                    uplink: None,
+                    uplink_kind: UplinkKind::Tap(1),
+                },
+            );
         }
         Ok(switches)
     }
@@ -183,6 +191,14 @@ impl<'a> Taken<'a> {
             )?,
         })
     }
+}
+
+fn uplink_kind(table: Table<'_>) -> Result<UplinkKind, Error> {
+    let queues = table.read("uplink_queues", |value| match table.get("uplink") {
+        Some(_) => value.number(1..=MAX_QUEUES),
+        None => Err(value.expected("an `uplink` beside it")),
+    })?;
+    Ok(UplinkKind::Tap(queues.unwrap_or(1)))
 }
 
 /// The untagged VLAN, and the tagged ones in rising order.

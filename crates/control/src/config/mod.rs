@@ -114,6 +114,15 @@ pub struct Switch {
     pub name: String,
     /// The tap or macvtap device that leads to the host and the outside.
     pub uplink: Option<String>,
+    /// How that is reached.
+    pub uplink_kind: UplinkKind,
+}
+
+/// How a switch reaches its uplink.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum UplinkKind {
+    /// It is a tap or macvtap, of which this many queues are opened.
+    Tap(u16),
 }
 
 /// What a NIC is plugged into.

@@ -56,7 +56,7 @@ pub(super) const VM: Section = Section {
 };
 pub(super) const SWITCH: Section = Section {
     header: "[[switch]]",
-    keys: &["name", "uplink"],
+    keys: &["name", "uplink", "uplink_queues"],
 };
 pub(super) const NET: Section = Section {
     header: "[[net]]",

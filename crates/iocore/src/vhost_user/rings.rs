@@ -20,7 +20,8 @@ use crate::endpoint::Endpoint;
 use crate::ring::Ring;
 
 const PROTOCOL_FEATURES: u64 = VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits();
-/// The seat's key of the device's background lane. A ring's lane has the ring's index.
+/// The seat's key of the device's first background lane; those of any others count down.
+/// A ring's lane has the ring's index.
 const BACKGROUND: u32 = u32::MAX;
 
 /// The seat's key of a virtqueue's lane.
@@ -70,8 +71,8 @@ impl<'a> Rings<'a> {
     }
 
     pub(super) fn start_background(&mut self) -> Result<(), Fault> {
-        if let Some(lane) = self.device.background() {
-            self.endpoint.seat().add(BACKGROUND, lane)?;
+        for (key, lane) in (0..=BACKGROUND).rev().zip(self.device.background()) {
+            self.endpoint.seat().add(key, lane)?;
         }
         Ok(())
     }
@@ -321,6 +322,9 @@ impl<'a> Rings<'a> {
 impl Drop for Rings<'_> {
     fn drop(&mut self) {
         self.halt_all();
-        self.endpoint.seat().remove(BACKGROUND);
+        let mut key = BACKGROUND;
+        while self.endpoint.seat().remove(key).is_some() {
+            key -= 1;
+        }
     }
 }

@@ -25,3 +25,4 @@ mod rings;
 mod storage;
 mod switch;
 mod tap;
+mod tap_queues;

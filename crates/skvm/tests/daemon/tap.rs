@@ -14,13 +14,18 @@ use crate::root::{isolate, run};
 use crate::traffic::{eventually, frame, over_ipv6, segments, stream, tcp, udp};
 use crate::worker::Worker;
 
-fn ip(words: &str) {
+pub fn ip(words: &str) {
     run(&format!("ip {words}"), &[]);
 }
 
 /// Makes a tap, and returns the host's end of it.
-fn tap(name: &str) -> PacketSocket {
-    ip(&format!("tuntap add {name} mode tap"));
+pub fn tap(name: &str) -> PacketSocket {
+    tap_with(name, "")
+}
+
+/// The same, with more words for `ip tuntap add`.
+pub fn tap_with(name: &str, words: &str) -> PacketSocket {
+    ip(&format!("tuntap add {name} mode tap{words}"));
     // Without a queue in front of it, a tap carries frames from the moment it is opened.
     ip(&format!(
         "link set {name} mtu 9000 address {} up",
@@ -31,7 +36,7 @@ fn tap(name: &str) -> PacketSocket {
 }
 
 /// Makes a macvtap on one end of a cable, and returns the other end.
-fn macvtap(name: &str, mode: &str, station: &str) -> PacketSocket {
+pub fn macvtap(name: &str, mode: &str, station: &str) -> PacketSocket {
     // `/dev/tapN` is named by the index and is seen from all namespaces, so each needs its own.
     static MADE: AtomicU32 = AtomicU32::new(0);
     let index = 1_000_000 + 16 * std::process::id() + MADE.fetch_add(1, Relaxed);
@@ -51,7 +56,7 @@ fn macvtap(name: &str, mode: &str, station: &str) -> PacketSocket {
     PacketSocket::on(&format!("{name}-far"))
 }
 
-fn uplink(host: &Host) -> Uplink {
+pub fn uplink(host: &Host) -> Uplink {
     host.status().unwrap().uplinks.remove(0)
 }
 

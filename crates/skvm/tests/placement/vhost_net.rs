@@ -55,7 +55,7 @@ impl Device {
                 .unwrap()
                 .success()
         );
-        let tap = tap::open(name).unwrap();
+        let tap = tap::open(name, 1).unwrap().remove(0);
         // SAFETY: it holds only integers.
         let memory: &mut Memory = Box::leak(Box::new(unsafe { std::mem::zeroed() }));
         // Guest addresses are our own.

@@ -10,13 +10,17 @@ use crate::serve::disk_options;
 
 pub(super) enum Backing {
     Image(Disk),
-    Tap(String),
+    /// Its name, and how many queues to open.
+    Tap(String, u16),
 }
 
 /// Each device's name, with what it stands on. A NIC on a switch stands on nothing.
 pub(super) fn of_devices(config: &Config) -> impl Iterator<Item = (String, Option<Backing>)> {
     let nets = config.nets.iter().map(|net| match &net.link {
-        Link::Tap(tap) => (net.name.clone(), Some(Backing::Tap(tap.clone()))),
+        Link::Tap(tap) => (
+            net.name.clone(),
+            Some(Backing::Tap(tap.clone(), net.queues.unwrap_or(1))),
+        ),
         Link::Switch(_) => (net.name.clone(), None),
     });
     let disks = config
@@ -28,7 +32,7 @@ pub(super) fn of_devices(config: &Config) -> impl Iterator<Item = (String, Optio
 
 impl Backing {
     /// Opens it, or says why not.
-    pub(super) fn open(&self) -> Result<OwnedFd, String> {
+    pub(super) fn open(&self) -> Result<Vec<OwnedFd>, String> {
         match self {
             Self::Image(disk) => Image::open(
                 &disk.path,
@@ -36,8 +40,9 @@ impl Backing {
                 disk.format == Some(Format::Raw),
                 &disk_options(disk),
             )
+            .map(|image| vec![image])
             .map_err(|error| error.to_string()),
-            Self::Tap(name) => tap::open(name).map_err(|error| error.to_string()),
+            Self::Tap(name, queues) => tap::open(name, *queues).map_err(|error| error.to_string()),
         }
     }
 
@@ -48,7 +53,7 @@ impl Backing {
                 let absent = disk.path.try_exists().is_ok_and(|exists| !exists);
                 absent.then(|| ImageError::Absent(disk.path.clone()).to_string())
             }
-            Self::Tap(name) => tap::index(name).err().map(|error| error.to_string()),
+            Self::Tap(name, _) => tap::index(name).err().map(|error| error.to_string()),
         }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{io, thread};
 
-use skvm_control::config::Config;
+use skvm_control::config::{Config, UplinkKind};
 use skvm_control::order::Order;
 use skvm_host::tap;
 
@@ -17,6 +17,7 @@ const INTERVAL: Duration = Duration::from_secs(1);
 struct Uplink {
     switch: String,
     tap: String,
+    kind: UplinkKind,
     /// What the worker was last told: the index of the tap that it has, or why it has none.
     told: Option<Result<u32, String>>,
 }
@@ -49,6 +50,7 @@ impl Lookout {
             Some(Uplink {
                 switch: switch.name.clone(),
                 tap,
+                kind: switch.uplink_kind,
                 told: None,
             })
         });
@@ -92,7 +94,8 @@ impl Lookout {
             {
                 continue;
             }
-            let opened = index.and_then(|index| Ok((index, tap::open(&uplink.tap)?)));
+            let UplinkKind::Tap(queues) = uplink.kind;
+            let opened = index.and_then(|index| Ok((index, tap::open(&uplink.tap, queues)?)));
             let news = opened
                 .as_ref()
                 .map(|(index, _)| *index)
@@ -100,7 +103,11 @@ impl Lookout {
             if uplink.told.as_ref() == Some(&news) {
                 continue;
             }
-            let fds: Vec<_> = opened.iter().map(|(_, tap)| tap.as_fd()).collect();
+            let fds: Vec<_> = opened
+                .iter()
+                .flat_map(|(_, fds)| fds)
+                .map(AsFd::as_fd)
+                .collect();
             let (switch, failure) = (uplink.switch.clone(), news.clone().err());
             link.order(&Order::Uplink { switch, failure }, &fds);
             uplink.told = Some(news);

@@ -87,8 +87,8 @@ pub(super) fn supervise(config: Config, record: Option<&Path>) -> Result<(), Fai
     let placement = Placement::start(&config).map_err(failed)?;
     let tenure = placement.tenure();
     let seats = manager::names(&config).len();
-    // Each may have a lane for every queue, and one for a tap.
-    let board = Board::create(seats * (usize::from(MAX_QUEUES) + 1)).map_err(failed)?;
+    // Each may have a lane for every queue, and one for every queue of a tap.
+    let board = Board::create(seats * 2 * usize::from(MAX_QUEUES)).map_err(failed)?;
     let (mut worker, link) = Worker::start(&config, board.as_fd())?;
     let epoll = epoll::create(CreateFlags::CLOEXEC).map_err(|errno| failed(errno.into()))?;
     let supervisor = Arc::new(Supervisor {
@@ -235,12 +235,9 @@ impl Supervisor {
             }
         };
         let maps = process::open_peer_maps(&socket);
-        let fds = [
-            Some(socket.as_fd()),
-            backing.as_ref().map(AsFd::as_fd),
-            maps.as_ref().map(AsFd::as_fd),
-        ];
-        let fds: Vec<_> = fds.into_iter().flatten().collect();
+        let mut fds = vec![socket.as_fd()];
+        fds.extend(backing.iter().flatten().map(AsFd::as_fd));
+        fds.extend(maps.as_ref().map(AsFd::as_fd));
         done(Order::Connect(device.name.clone()), &fds)?;
         self.placement.attach(token.try_into().ok()?, &socket);
         Some(())

@@ -12,18 +12,19 @@ use skvm_blk::{Disk, DiskOptions, Image};
 use skvm_control::config::{Config, Link, MAX_MTU, MAX_QUEUES, Net, RingLayout};
 use skvm_control::status::{self, State};
 use skvm_iocore::{Connection, Endpoint, Engine, Layout, Quota, Seat};
-use skvm_net::{Nic, NicOptions, Plug, Port, PortOptions, Switch, TapLane};
+use skvm_net::{Nic, NicOptions, Plug, Port, PortOptions, Switch};
 
 use super::rates::{History, Reading};
 use super::uplink::Uplink;
+use super::wire::Wire;
 use crate::serve::{disk_options, quota};
 
 /// What a device keeps from one connection to the next.
 enum Kind {
     Nic {
         plug: Plug,
-        /// The other end of its wire, if it has a tap of its own.
-        tap: Option<Plug>,
+        /// Its own way to the host, if it is on no switch.
+        tap: Option<Wire>,
         options: NicOptions,
     },
     Disk {
@@ -81,7 +82,7 @@ impl Devices {
             let (plug, tap) = plugs.remove(&net.name).map_or_else(
                 || {
                     let [plug, tap] = Switch::wire(port(net));
-                    (plug, Some(tap))
+                    (plug, Some(Wire::new(tap)))
                 },
                 |plug| (plug, None),
             );
@@ -175,7 +176,8 @@ fn port(net: &Net) -> Port {
 
 impl Device {
     /// Serves a front end, given the descriptors of [`Order::Connect`](skvm_control::order::Order).
-    pub(super) fn connect(&self, mut fds: impl Iterator<Item = OwnedFd>) -> io::Result<()> {
+    pub(super) fn connect(&self, fds: impl Iterator<Item = OwnedFd>) -> io::Result<()> {
+        let mut fds = fds.peekable();
         let mut next = || {
             fds.next()
                 .ok_or_else(|| io::Error::other("out of descriptors; see `ulimit -n`"))
@@ -184,13 +186,9 @@ impl Device {
         let device: Box<dyn skvm_iocore::Device> = match &self.kind {
             Kind::Nic { plug, tap, options } => {
                 let vitals = self.endpoint.seat().vitals();
-                let lane =
-                    |plug: &Plug| next().map(|tap| TapLane::new(tap, plug.clone(), vitals.clone()));
-                Box::new(Nic::new(
-                    plug.clone(),
-                    *options,
-                    tap.as_ref().map(lane).transpose()?,
-                ))
+                let cable = tap.as_ref().map(|wire| wire.open(plug, &mut fds, vitals));
+                let cable = cable.transpose()?.unwrap_or_default();
+                Box::new(Nic::new(plug.clone(), *options, cable))
             }
             Kind::Disk {
                 options,
@@ -202,7 +200,7 @@ impl Device {
                 Box::new(Disk::new(image, options.clone(), counters.clone()))
             }
         };
-        let maps = next().ok().map(Into::into);
+        let maps = fds.next().map(Into::into);
         self.endpoint.connect(Connection { socket, maps }, device)
     }
 
@@ -243,6 +241,10 @@ impl Device {
             virtqueues: report.virtqueues,
             cpus: self.endpoint.seat().cpus(),
             direct,
+            path: match &self.kind {
+                Kind::Nic { tap, .. } => tap.as_ref().and_then(Wire::path),
+                Kind::Disk { .. } => None,
+            },
             counters,
             rates,
             service: status::Service::default(),

@@ -5,6 +5,7 @@ mod devices;
 mod moves;
 mod rates;
 mod uplink;
+mod wire;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -117,7 +118,7 @@ impl Worker {
     fn obey(
         self: &Arc<Self>,
         order: Order,
-        mut fds: impl Iterator<Item = OwnedFd>,
+        fds: impl Iterator<Item = OwnedFd>,
     ) -> Result<Reply, Reply> {
         let device = |name: &str| {
             let unknown = || {
@@ -169,7 +170,7 @@ impl Worker {
             Order::Fail { device: name, why } => device(&name)?.endpoint.fail(why),
             Order::Retract { device: name, why } => device(&name)?.endpoint.retract(&why),
             Order::Uplink { switch, failure } => {
-                let tap = fds.next().ok_or_else(|| failure.unwrap_or_default());
+                let tap = failure.map_or_else(|| Ok(fds.collect()), Err);
                 let uplink = self
                     .devices
                     .uplinks

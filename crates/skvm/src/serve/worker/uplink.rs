@@ -5,12 +5,10 @@ use std::sync::Mutex;
 
 use skvm_control::status::{self, State};
 use skvm_iocore::{Seat, lock};
-use skvm_net::{Plug, TapLane};
+use skvm_net::{Plug, tap_lanes};
 
 use super::rates::History;
-
-/// The seat's key of its one lane.
-const LANE: u32 = 0;
+use super::wire;
 
 pub(super) struct Uplink {
     pub(super) switch: String,
@@ -37,12 +35,20 @@ impl Uplink {
     }
 
     /// Serves a newly opened tap, or shows why there is none.
-    pub(super) fn replace(&self, tap: Result<OwnedFd, String>) {
-        self.seat.remove(LANE);
-        let outcome = tap.and_then(|tap| {
-            let lane = TapLane::new(tap, self.plug.clone(), self.seat.vitals().clone());
-            self.seat
-                .add(LANE, Box::new(lane))
+    pub(super) fn replace(&self, tap: Result<Vec<OwnedFd>, String>) {
+        // Each lane's key is the number of its queue.
+        let mut key = 0;
+        while self.seat.remove(key).is_some() {
+            key += 1;
+        }
+        let outcome = tap.and_then(|queues| {
+            if queues.is_empty() {
+                return Err("out of descriptors; see `ulimit -n`".to_owned());
+            }
+            let lanes = tap_lanes(queues, &self.plug, None, self.seat.vitals());
+            (0..)
+                .zip(lanes)
+                .try_for_each(|(key, lane)| self.seat.add(key, lane))
                 .map_err(|error| format!("no thread can serve it: {error}"))
         });
         match &outcome {
@@ -68,6 +74,7 @@ impl Uplink {
                 State::Running
             },
             reason,
+            path: wire::path(&self.plug),
             counters,
             rates,
             cpus: self.seat.cpus(),

@@ -22,6 +22,7 @@ fn large_host() -> View {
         tap: format!("{}\u{1b}[2J-{number}", "宽".repeat(40)),
         state: State::Running,
         reason: None,
+        path: None,
         counters: [("rx_dropped_full".to_owned(), u64::MAX)].into(),
         rates: [
             ("rx_packets".to_owned(), 999e6),

@@ -1,0 +1,60 @@
+//! A NIC's own way to the host, past any switch.
+
+use std::io;
+use std::iter::Peekable;
+use std::os::fd::OwnedFd;
+use std::sync::Arc;
+
+use rustix::fs::{FileType, fstat};
+use skvm_control::status::{self, PathKind};
+use skvm_iocore::Vitals;
+use skvm_net::{Cable, Plug};
+
+pub(super) struct Wire {
+    /// The end that the NIC is not on.
+    far_end: Plug,
+}
+
+impl Wire {
+    pub(super) fn new(far_end: Plug) -> Self {
+        Self { far_end }
+    }
+
+    /// Joins the NIC on `guest` to the host, by as many of `fds` as the supervisor opened for that.
+    pub(super) fn open(
+        &self,
+        guest: &Plug,
+        fds: &mut Peekable<impl Iterator<Item = OwnedFd>>,
+        vitals: &Arc<Vitals>,
+    ) -> io::Result<Cable> {
+        let is_tap = |fd: &OwnedFd| {
+            fstat(fd).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_char_device())
+        };
+        let queues = Vec::from_iter(std::iter::from_fn(|| fds.next_if(is_tap)));
+        if queues.is_empty() {
+            return Err(io::Error::other("out of descriptors; see `ulimit -n`"));
+        }
+        Ok(Cable::tap(queues, &self.far_end, guest, vitals))
+    }
+
+    pub(super) fn path(&self) -> Option<status::Path> {
+        path(&self.far_end)
+    }
+}
+
+/// How the host is joined to `plug`, if it is.
+pub(super) fn path(plug: &Plug) -> Option<status::Path> {
+    let path = plug.path()?;
+    Some(status::Path {
+        kind: match path.kind {
+            skvm_net::PathKind::Tap => PathKind::Tap,
+            skvm_net::PathKind::Xdp => PathKind::Xdp,
+            skvm_net::PathKind::ZeroCopy => PathKind::ZeroCopy,
+        },
+        queues: path.queues,
+        direct_frames: path.direct_frames,
+        fallback: path.fallback,
+        kernel_zero_copy: path.kernel_zero_copy,
+        kernel_drops: path.kernel_drops,
+    })
+}
