@@ -12,3 +12,4 @@ pub mod placement;
 pub mod sample;
 mod spelling;
 pub mod status;
+pub mod xdp;

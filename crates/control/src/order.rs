@@ -59,7 +59,10 @@ pub enum Order {
         /// That reason.
         why: String,
     },
-    /// Replace a switch's uplink: by the tap that comes as a descriptor, or by none.
+    /// Ask for AF_XDP sockets, in the terms of [`xdp`](crate::xdp), on the socket that comes with this.
+    XdpDesk,
+    /// Replace a switch's uplink, or close it. The descriptors are a tap's queues, or the link and
+    /// the map of an XDP program.
     Uplink {
         /// The switch's name.
         switch: String,

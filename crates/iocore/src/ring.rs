@@ -1,6 +1,6 @@
 //! A running virtqueue, with its kick, its call and its device's health.
 
-use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 
 use skvm_vring::Queue;
@@ -28,6 +28,11 @@ impl Ring {
     /// The eventfd that the guest kicks.
     pub fn kick(&self) -> RawFd {
         self.kick.as_raw_fd()
+    }
+
+    /// The same, for a device that keeps the ring and watches for kicks itself.
+    pub fn kick_source(&self) -> BorrowedFd<'_> {
+        self.kick.as_fd()
     }
 
     /// [`Queue::fetch`], but a broken ring stops the device, and a stopped device yields nothing.

@@ -22,6 +22,7 @@ mod stations;
 mod switch;
 mod tap;
 mod transmit;
+mod xdp;
 
 pub use cable::Cable;
 pub use nic::{Nic, NicOptions};
@@ -29,3 +30,4 @@ pub use outlet::{Path, PathKind};
 pub use port::{Counters, Mac, Port, PortOptions};
 pub use switch::{Plug, Switch};
 pub use tap::tap_lanes;
+pub use xdp::{OwnQueue, xdp_lanes};

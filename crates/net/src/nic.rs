@@ -86,7 +86,8 @@ impl Device for Nic {
     fn start(&mut self, ring: Ring) -> Result<Option<Box<dyn Lane>>, Fault> {
         Ok(match receive_queue(ring.index()) {
             Some(queue) => {
-                self.receiver().start(queue, ring);
+                self.cable
+                    .without_loan(|| self.receiver().start(queue, ring));
                 None
             }
             None => Some(Box::new(Transmitter::new(
@@ -99,12 +100,14 @@ impl Device for Nic {
 
     fn visit(&mut self, index: usize, visitor: &mut dyn FnMut(&mut Ring)) {
         if let Some(queue) = receive_queue(index) {
-            self.receiver().visit(queue, visitor);
+            self.cable
+                .without_loan(|| self.receiver().visit(queue, visitor));
         }
     }
 
     fn stop(&mut self, index: usize) -> Option<Ring> {
-        self.receiver().stop(receive_queue(index)?)
+        let queue = receive_queue(index)?;
+        self.cable.without_loan(|| self.receiver().stop(queue))
     }
 }
 

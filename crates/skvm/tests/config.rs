@@ -260,3 +260,31 @@ fn a_file_that_is_no_config_is_refused() {
     assert!(refusal(dir.path()).contains("Is a directory"));
     assert!(refusal(Path::new("/dev/zero")).contains("4 MiB"));
 }
+
+#[test]
+fn keys_for_cards_and_uplinks_are_refused_where_they_make_no_sense() {
+    refused_in(NIC, "zero_copy_receive = true", "`xdp` beside it");
+    refused_in(NIC, "xdp_queue = 1", "`xdp` beside it");
+    let own = format!("{NIC}xdp = 'eth1'\n");
+    refused_in(&own, "xdp_queue = 1024", "1023");
+    refused_in(&own, "tap = 't0'", "has no tap");
+    refused_in(&own, "vlan = 3", "not switched");
+    let zero_copy = format!("{own}zero_copy_receive = true\n");
+    refused_in(&zero_copy, "queues = 2", "one queue of a guest");
+    refused_in(&zero_copy, "segmentation_offload = false", "large enough");
+    let second = format!("{own}[[net]]\nname = 'b'\nmac = '52:54:00:00:00:02'\n");
+    refused_in(&second, "xdp = 'eth1'", "queue of a card");
+    refused_in(&second, "tap = 'eth1'", "line 5");
+
+    let switch = "[[switch]]\nname = 's'\n";
+    refused_in(switch, "uplink_type = 'xdp'", "an `uplink` beside it");
+    let uplink = format!("{switch}uplink = 'eth1'\n");
+    refused_in(&uplink, "uplink_type = 'dpdk'", "\"tap\" or \"xdp\"");
+    refused_in(&uplink, "uplink_queues = 33", "32");
+    refused_in(
+        &format!("{uplink}uplink_type = 'XDP'\n"),
+        "uplink_queues = 2",
+        "ethtool -L",
+    );
+    refused_in(&format!("{uplink}{NIC}"), "xdp = 'eth1'", "line 4");
+}

@@ -171,7 +171,7 @@ impl HeldChain {
 
 /// The chains that have been read from a ring and not yet served, oldest first.
 pub(crate) struct Stage {
-    memory: Arc<GuestMemory>,
+    pub(crate) memory: Arc<GuestMemory>,
     /// The region of the latest buffer, which most likely holds the next too.
     window: Window,
     records: Vec<Record>,
@@ -180,6 +180,8 @@ pub(crate) struct Stage {
     segments: Vec<Segment>,
     /// How many descriptors of longer chains have been read, ever.
     pub(crate) walked: u64,
+    /// No chain is begun once there are this many segments.
+    pub(crate) depth: usize,
 }
 
 impl Stage {
@@ -191,6 +193,7 @@ impl Stage {
             served: 0,
             segments: Vec::new(),
             walked: 0,
+            depth: MAX_SEGMENTS,
         }
     }
 
@@ -250,7 +253,7 @@ impl Stage {
     /// Whether so much is staged that no further chain should be read.
     #[inline(always)]
     pub(crate) fn is_full(&self) -> bool {
-        self.segments.len() >= MAX_SEGMENTS
+        self.segments.len() >= self.depth
     }
 
     /// Stages the commonest chain, one buffer in the latest region; false for any other.
@@ -305,7 +308,7 @@ impl Stage {
 }
 
 fn index(position: usize) -> u16 {
-    // A chain is begun below MAX_SEGMENTS, and adds at most as many.
+    // A chain is begun below a few times MAX_SEGMENTS, and adds at most that many.
     u16::try_from(position).expect("the list of segments is bounded")
 }
 

@@ -4,6 +4,7 @@
 //! A value is read once, checked, and then used from our copy. Every walk is bounded.
 //! Section numbers are those of the virtio 1.2 specification.
 
+mod atlas;
 mod buffer;
 mod chain;
 mod copy;
@@ -17,6 +18,7 @@ mod sigbus;
 mod split;
 pub mod word;
 
+pub use atlas::Atlas;
 pub use buffer::{Reader, Segment, Writer};
 pub use chain::{Chain, HeldChain, MAX_INDIRECT};
 pub use divert::read_diverted;

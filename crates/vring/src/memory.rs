@@ -9,6 +9,7 @@ use rustix::fs::{FileType, fstat, fstatfs};
 use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, munmap};
 use vm_memory::GuestAddress;
 
+use crate::atlas::Source;
 use crate::error::{MemoryError, RingError};
 use crate::sigbus;
 
@@ -41,8 +42,9 @@ impl fmt::Display for RegionSpec {
 pub struct Region {
     spec: RegionSpec,
     window: Window,
-    mapping: *mut c_void,
-    mapping_len: usize,
+    pub(crate) source: Source,
+    pub(crate) mapping: *mut c_void,
+    pub(crate) mapping_len: usize,
 }
 
 // SAFETY: the pointers lead to shared memory, which is only ever accessed as if another
@@ -89,6 +91,11 @@ impl Region {
         let access = ProtFlags::READ | ProtFlags::WRITE;
         let flags = MapFlags::SHARED | MapFlags::NORESERVE;
         let start = spec.offset - lead;
+        let source = Source {
+            file: rustix::io::fcntl_dupfd_cloexec(file, 0).map_err(failed)?,
+            offset: start,
+            page,
+        };
         // SAFETY: the kernel picks the address, so nothing of ours is replaced.
         let mapping = unsafe { mmap(ptr::null_mut(), mapping_len, access, flags, file, start) }
             .map_err(failed)?;
@@ -103,6 +110,7 @@ impl Region {
         Ok(Self {
             spec,
             window,
+            source,
             mapping,
             mapping_len,
         })
@@ -157,7 +165,7 @@ impl Window {
 #[derive(Clone, Debug, Default)]
 pub struct GuestMemory {
     /// In order of guest address, and disjoint.
-    regions: Vec<Arc<Region>>,
+    pub(crate) regions: Vec<Arc<Region>>,
 }
 
 impl GuestMemory {

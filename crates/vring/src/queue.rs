@@ -6,7 +6,8 @@ use std::sync::atomic::Ordering::SeqCst;
 use virtio_bindings::virtio_config::{VIRTIO_F_IN_ORDER, VIRTIO_F_RING_PACKED};
 use virtio_bindings::virtio_ring::VIRTIO_RING_F_EVENT_IDX;
 
-use crate::chain::{Chain, HeldChain, Record, Stage, Used};
+use crate::atlas::Atlas;
+use crate::chain::{Chain, HeldChain, MAX_SEGMENTS, Record, Stage, Used};
 use crate::error::RingError;
 use crate::has_feature;
 use crate::memory::GuestMemory;
@@ -160,6 +161,16 @@ impl Queue {
             either!(&mut self.ring, ring => ring.fetch(&mut self.stage, most))?;
         }
         Ok(self.stage.records().len())
+    }
+
+    /// Lets [`fetch`](Self::fetch) stage a few hundred long chains, until the memory changes.
+    pub fn stage_deeply(&mut self) {
+        self.stage.depth = 4 * MAX_SEGMENTS;
+    }
+
+    /// The files of the memory that its chains are in.
+    pub fn atlas(&self) -> Atlas {
+        Atlas::of(&self.stage.memory)
     }
 
     /// A count that rises with each descriptor of a longer chain that is read: a measure of

@@ -1,6 +1,6 @@
 //! Elements for a libvirt domain.
 
-use super::{Device, Error, Options, RX_QUEUE_SIZE, select};
+use super::{Device, Error, Options, rx_queue_size, select};
 use crate::config::{Config, RingLayout};
 
 /// The children of `<domain>` that give a VM the devices called `names`: `<memoryBacking>`,
@@ -19,7 +19,7 @@ pub fn libvirt(config: &Config, names: &[&str], options: &Options) -> Result<Str
                     socket = socket,
                     mac = net.mac,
                     queues = net.queues.unwrap_or(1),
-                    rx_queue_size = RX_QUEUE_SIZE,
+                    rx_queue_size = rx_queue_size(net),
                     packed = packed(net.ring),
                 );
                 overrides += &format!(
@@ -27,6 +27,11 @@ pub fn libvirt(config: &Config, names: &[&str], options: &Options) -> Result<Str
                     id = id,
                     // Given `<mtu>`, libvirt sets it on a host interface, and fails for lack of one.
                     mtu = property("host_mtu", net.mtu),
+                    merging = match net.has_zero_copy_receive() {
+                        true =>
+                            "\n      <qemu:property name='mrg_rxbuf' type='bool' value='false'/>",
+                        false => "",
+                    },
                     vectors = property("vectors", options.emulated.then_some(0)),
                 );
             }

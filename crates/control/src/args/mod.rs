@@ -14,7 +14,14 @@ use crate::config::{Config, Disk, Link, Net};
 use crate::spelling::nearest;
 
 /// A full receive ring drops frames, so a NIC gets the largest that QEMU allows.
-const RX_QUEUE_SIZE: u16 = 1024;
+/// With zero-copy receive each buffer takes 72 KiB of the guest's, and 256 are used at a time.
+fn rx_queue_size(net: &Net) -> u16 {
+    if net.has_zero_copy_receive() {
+        256
+    } else {
+        1024
+    }
+}
 
 /// Why there is nothing to print.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -113,6 +120,22 @@ pub fn losses(
                 )
             }),
             "frames that skvm switches bypass the host's firewall; give a NIC its own `tap` to keep it",
+        ),
+        (
+            any(|device| {
+                matches!(
+                    device,
+                    Device::Net(Net {
+                        link: Link::Xdp(_),
+                        ..
+                    })
+                )
+            }),
+            "frames on a card's own queue bypass the host's firewall and bridges",
+        ),
+        (
+            any(|device| matches!(device, Device::Net(net) if net.has_zero_copy_receive())),
+            "zero-copy receive pins all of the guest's memory, so give it no balloon or virtio-mem device",
         ),
         (
             any(|device| matches!(device, Device::Net(_))),

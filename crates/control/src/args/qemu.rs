@@ -1,6 +1,6 @@
 //! Arguments for `qemu-system-x86_64`.
 
-use super::{Device, Error, Options, QemuVersion, RX_QUEUE_SIZE, select};
+use super::{Device, Error, Options, QemuVersion, rx_queue_size, select};
 use crate::config::{Config, Disk, Net, RingLayout};
 
 /// This release brought `reconnect-ms`; 10.2 dropped `reconnect`.
@@ -59,9 +59,14 @@ fn memory(options: &Options) -> Result<Vec<(&'static str, String)>, Error> {
 fn nic(net: &Net, id: &str, options: &Options) -> String {
     // QEMU keeps the control queue, so we would never hear that the guest changed an offload.
     let mut device = format!(
-        "virtio-net-pci,id={id},netdev={id},mac={},rx_queue_size={RX_QUEUE_SIZE},ctrl_guest_offloads=off",
-        net.mac
+        "virtio-net-pci,id={id},netdev={id},mac={},rx_queue_size={},ctrl_guest_offloads=off",
+        net.mac,
+        rx_queue_size(net)
     );
+    if net.has_zero_copy_receive() {
+        // Linux then posts whole pages, where mergeable buffers would have 1,536 bytes.
+        device += ",mrg_rxbuf=off";
+    }
     let pairs = net.queues.unwrap_or(1);
     if pairs > 1 {
         device += ",mq=on";

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::table::{DISK, NET, SWITCH, Table, Unique, Value};
 use super::{
     Config, Disk, Error, Format, Link, MAX_DEVICES, MAX_MTU, MAX_QUEUES, Mac, Net, Problem,
-    RingLayout, Switch, UplinkKind, share,
+    RingLayout, Switch, UplinkKind, share, uplink,
 };
 use crate::spelling::nearest;
 
@@ -31,6 +31,8 @@ pub(super) fn add_all(top: Table<'_>, config: &mut Config) -> Result<(), Error> 
         switches: HashSet::new(),
         names: Unique::new("device name"),
         taps: Unique::new("tap"),
+        cards: HashSet::new(),
+        card_queues: Unique::new("queue of a card"),
         macs: Unique::new("MAC address"),
         macs_on_link: Unique::new("MAC address"),
     };
@@ -64,6 +66,9 @@ struct Taken<'a> {
     switches: HashSet<&'a str>,
     names: Unique<'a, &'a str>,
     taps: Unique<'a, &'a str>,
+    /// Those of `taps` that are cards, whose queues NICs have one each.
+    cards: HashSet<&'a str>,
+    card_queues: Unique<'a, (String, u16)>,
     macs: Unique<'a, Mac>,
     /// Allowed addresses may recur on another link, as a virtual router's does.
     macs_on_link: Unique<'a, (Link, Mac)>,
@@ -82,7 +87,7 @@ impl<'a> Taken<'a> {
             switches.push(Switch {
                 name: name.to_owned(),
                 uplink,
-                uplink_kind: uplink_kind(table)?,
+                uplink_kind: uplink::kind(table)?,
             });
         }
         if self.switches.insert(DEFAULT_SWITCH) {
@@ -121,6 +126,18 @@ impl<'a> Taken<'a> {
     }
 
     fn link(&mut self, table: Table<'a>) -> Result<Link, Error> {
+        let card = |value: Value<'a>| match self.cards.insert(value.text()?) {
+            true => self.tap(value),
+            false => value.text().map(str::to_owned),
+        };
+        if let Some(own) = uplink::card_queue(table, card)? {
+            let value = table
+                .get("xdp_queue")
+                .map_or_else(|| table.require("xdp"), Ok)?;
+            self.card_queues
+                .claim((own.card.clone(), own.queue), value)?;
+            return Ok(Link::Xdp(own));
+        }
         if let Some(tap) = table.get("tap") {
             for key in ["switch", "vlan", "trunk"] {
                 if let Some(value) = table.get(key) {
@@ -169,11 +186,12 @@ impl<'a> Taken<'a> {
         let allowed_macs = allowed_macs.collect::<Result<_, _>>()?;
         let (vlan, trunk) = vlans(table)?;
         let (checksum_offload, segmentation_offload) = offloads(table)?;
+        let only_pair = matches!(&link, Link::Xdp(own) if own.zero_copy).then_some(1);
         Ok(Net {
             name,
             mac,
             link,
-            queues: queues(table)?,
+            queues: queues(table)?.or(only_pair),
             mtu: table.read("mtu", |value| value.number(MIN_MTU..=MAX_MTU))?,
             vlan,
             trunk,
@@ -191,14 +209,6 @@ impl<'a> Taken<'a> {
             )?,
         })
     }
-}
-
-fn uplink_kind(table: Table<'_>) -> Result<UplinkKind, Error> {
-    let queues = table.read("uplink_queues", |value| match table.get("uplink") {
-        Some(_) => value.number(1..=MAX_QUEUES),
-        None => Err(value.expected("an `uplink` beside it")),
-    })?;
-    Ok(UplinkKind::Tap(queues.unwrap_or(1)))
 }
 
 /// The untagged VLAN, and the tagged ones in rising order.

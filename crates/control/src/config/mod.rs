@@ -11,6 +11,7 @@ mod source;
 mod table;
 #[cfg(test)]
 mod tests;
+mod uplink;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -24,6 +25,7 @@ pub use self::metrics::Metrics;
 pub use self::placement::{Placement, Scope};
 pub use self::share::Share;
 use self::source::Source;
+pub use self::uplink::{CardQueue, UplinkKind};
 use crate::sample::Aim;
 
 /// The version of the config's format that this build reads.
@@ -112,17 +114,10 @@ pub struct Vm {
 pub struct Switch {
     /// Its name.
     pub name: String,
-    /// The tap or macvtap device that leads to the host and the outside.
+    /// The network device that leads to the host and the outside.
     pub uplink: Option<String>,
     /// How that is reached.
     pub uplink_kind: UplinkKind,
-}
-
-/// How a switch reaches its uplink.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum UplinkKind {
-    /// It is a tap or macvtap, of which this many queues are opened.
-    Tap(u16),
 }
 
 /// What a NIC is plugged into.
@@ -132,6 +127,8 @@ pub enum Link {
     Switch(String),
     /// A tap or macvtap device of its own.
     Tap(String),
+    /// A queue of a network card, of its own.
+    Xdp(CardQueue),
 }
 
 /// The virtqueue layout that `skvm args` asks QEMU for. The daemon serves either.
@@ -184,6 +181,13 @@ pub struct Net {
     pub ring: RingLayout,
     /// Its weight and limits.
     pub share: Share,
+}
+
+impl Net {
+    /// Whether frames are to land in its guest's buffers.
+    pub fn has_zero_copy_receive(&self) -> bool {
+        matches!(&self.link, Link::Xdp(queue) if queue.zero_copy)
+    }
 }
 
 /// The format of an image.

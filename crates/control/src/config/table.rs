@@ -56,7 +56,7 @@ pub(super) const VM: Section = Section {
 };
 pub(super) const SWITCH: Section = Section {
     header: "[[switch]]",
-    keys: &["name", "uplink", "uplink_queues"],
+    keys: &["name", "uplink", "uplink_type", "uplink_queues"],
 };
 pub(super) const NET: Section = Section {
     header: "[[net]]",
@@ -65,6 +65,9 @@ pub(super) const NET: Section = Section {
         "mac",
         "switch",
         "tap",
+        "xdp",
+        "xdp_queue",
+        "zero_copy_receive",
         "queues",
         "mtu",
         "vlan",

@@ -1,7 +1,7 @@
 //! A NIC, a disk or an uplink, in the terms that all three share.
 
 use skvm_control::config::RingLayout;
-use skvm_control::status::{Counters, Kind, Rates, Service, State, Status};
+use skvm_control::status::{Counters, Kind, Path, PathKind, Rates, Service, State, Status};
 use skvm_host::cpu::{self, Cpu};
 
 /// One line of a table of devices.
@@ -19,6 +19,7 @@ pub struct Row<'a> {
     /// What serving it takes.
     pub service: Service,
     reason: Option<&'a str>,
+    path: Option<&'a Path>,
     rings: Option<(usize, RingLayout)>,
     rates: &'a Rates,
 }
@@ -37,6 +38,7 @@ impl<'a> Row<'a> {
             counters: &it.counters,
             service: it.service,
             reason: it.reason.as_deref(),
+            path: it.path.as_ref(),
             rings: it.ring.map(|layout| (it.virtqueues, layout)),
             rates: &it.rates,
         });
@@ -48,6 +50,7 @@ impl<'a> Row<'a> {
             counters: &it.counters,
             service: it.service,
             reason: it.reason.as_deref(),
+            path: it.path.as_ref(),
             rings: None,
             rates: &it.rates,
         });
@@ -101,7 +104,7 @@ impl<'a> Row<'a> {
         }
     }
 
-    /// Why it failed, whether it is held back, and the counters of what went wrong.
+    /// Why it failed, how it uses AF_XDP, whether it is held back, and the counters of what went wrong.
     pub fn troubles(&self) -> Vec<String> {
         let counts = self.counters.iter().filter(|&(name, &count)| {
             count > 0
@@ -111,6 +114,7 @@ impl<'a> Row<'a> {
         let counts = Vec::from_iter(counts.map(|(name, count)| format!("{name} {count}")));
         let troubles = [
             self.reason.map(str::to_owned),
+            self.path.and_then(xdp_words),
             (self.service.throttled).then(|| "held back by a limit".to_owned()),
             (!counts.is_empty()).then(|| counts.join(", ")),
         ];
@@ -128,6 +132,27 @@ impl<'a> Row<'a> {
     fn rate(&self, name: &str) -> f64 {
         self.rates.get(name).copied().unwrap_or(0.0)
     }
+}
+
+/// What an AF_XDP path really is, which depends on the guest and on the card's driver.
+fn xdp_words(path: &Path) -> Option<String> {
+    let mode = if path.kernel_zero_copy? {
+        "zero-copy"
+    } else {
+        "copy"
+    };
+    let what = match path.kind {
+        PathKind::ZeroCopy => "zero-copy receive",
+        PathKind::Tap | PathKind::Xdp => "AF_XDP",
+    };
+    let mut words = format!("{what}, kernel in {mode} mode");
+    if let Some(drops @ 1..) = path.kernel_drops {
+        words += &format!(", kernel_drops {drops}");
+    }
+    if let Some(why) = &path.fallback {
+        words += &format!("; no zero-copy receive: {why}");
+    }
+    Some(words)
 }
 
 /// Whether `counter` counts dropped frames or failed requests.

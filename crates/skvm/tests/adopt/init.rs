@@ -12,7 +12,7 @@ use crate::root;
 fn devices(config: &Config) -> Vec<String> {
     let nets = config.nets.iter().map(|net| match &net.link {
         Link::Tap(tap) => format!("{} {tap}", net.name),
-        Link::Switch(_) => panic!("{} has no tap of its own", net.name),
+        _ => panic!("{} has no tap of its own", net.name),
     });
     let disks = config.disks.iter();
     nets.chain(disks.map(|disk| format!("{} {}", disk.name, disk.path.display())))

@@ -2,6 +2,7 @@
 
 // What the tests stand on.
 mod host;
+mod lender;
 mod packet_socket;
 mod root;
 mod traffic;
@@ -26,3 +27,5 @@ mod storage;
 mod switch;
 mod tap;
 mod tap_queues;
+mod xdp;
+mod zero_copy;

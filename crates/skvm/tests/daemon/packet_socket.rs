@@ -49,6 +49,18 @@ impl PacketSocket {
         Self(socket)
     }
 
+    /// Sets the MTU of the network device `name` in the socket's own namespace.
+    pub fn set_mtu(&self, name: &str, mtu: i32) {
+        // SAFETY: all zeroes is a valid `ifreq`.
+        let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
+        for (to, from) in request.ifr_name.iter_mut().zip(name.bytes()) {
+            *to = libc::c_char::from_ne_bytes([from]);
+        }
+        request.ifr_ifru.ifru_mtu = mtu;
+        // SAFETY: the request takes a pointer to an `ifreq`.
+        check(unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SIOCSIFMTU, &raw const request) });
+    }
+
     pub fn send(&self, frame: &[u8]) {
         self.send_offloaded(Header::default(), frame);
     }

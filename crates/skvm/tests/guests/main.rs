@@ -11,3 +11,4 @@ mod pair;
 mod root;
 mod soak;
 mod taps;
+mod xdp;

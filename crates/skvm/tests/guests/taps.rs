@@ -16,12 +16,12 @@ use crate::root;
 const PORT: u16 = 5001;
 const PATIENCE: Option<Duration> = Some(Duration::from_secs(120));
 
-fn ip(arguments: &str) {
+pub fn ip(arguments: &str) {
     run(tool("ip").args(arguments.split(' ')));
 }
 
 /// The guest connects and sends its payload; then the host connects and sends it back.
-fn exchange(guest: &mut Guest, guest_address: Ipv4Addr, host_address: Ipv4Addr) {
+pub fn exchange(guest: &mut Guest, guest_address: Ipv4Addr, host_address: Ipv4Addr) {
     checks::ping(guest, host_address, 5, 1400).unwrap();
     let payload = Payload::new(guest, 4).unwrap();
     guest.check(&format!("tcp_listen {PORT}")).unwrap();

@@ -1,5 +1,5 @@
   <qemu:device alias='ua-{id}'>
     <qemu:frontend>
-      <qemu:property name='ctrl_guest_offloads' type='bool' value='false'/>{mtu}{vectors}
+      <qemu:property name='ctrl_guest_offloads' type='bool' value='false'/>{merging}{mtu}{vectors}
     </qemu:frontend>
   </qemu:device>

@@ -3,15 +3,18 @@
 use std::os::fd::OwnedFd;
 
 use skvm_blk::{Image, ImageError};
-use skvm_control::config::{Config, Disk, Format, Link};
+use skvm_control::config::{Config, Disk, Format, Link, UplinkKind};
 use skvm_host::tap;
 
+use super::xdp;
 use crate::serve::disk_options;
 
 pub(super) enum Backing {
     Image(Disk),
     /// Its name, and how many queues to open.
     Tap(String, u16),
+    /// A network card, by name.
+    Xdp(String),
 }
 
 /// Each device's name, with what it stands on. A NIC on a switch stands on nothing.
@@ -21,6 +24,7 @@ pub(super) fn of_devices(config: &Config) -> impl Iterator<Item = (String, Optio
             net.name.clone(),
             Some(Backing::Tap(tap.clone(), net.queues.unwrap_or(1))),
         ),
+        Link::Xdp(own) => (net.name.clone(), Some(Backing::Xdp(own.card.clone()))),
         Link::Switch(_) => (net.name.clone(), None),
     });
     let disks = config
@@ -42,6 +46,7 @@ impl Backing {
             )
             .map(|image| vec![image])
             .map_err(|error| error.to_string()),
+            Self::Xdp(name) => xdp::open(name),
             Self::Tap(name, queues) => tap::open(name, *queues).map_err(|error| error.to_string()),
         }
     }
@@ -53,7 +58,23 @@ impl Backing {
                 let absent = disk.path.try_exists().is_ok_and(|exists| !exists);
                 absent.then(|| ImageError::Absent(disk.path.clone()).to_string())
             }
+            Self::Xdp(name) => xdp::index(name).err(),
             Self::Tap(name, _) => tap::index(name).err().map(|error| error.to_string()),
         }
+    }
+}
+
+/// The index of a switch's uplink, which changes when the device is made anew.
+pub(super) fn uplink_index(name: &str, kind: UplinkKind) -> Result<u32, String> {
+    match kind {
+        UplinkKind::Tap(_) => tap::index(name).map_err(|error| error.to_string()),
+        UplinkKind::Xdp => xdp::index(name),
+    }
+}
+
+pub(super) fn open_uplink(name: &str, kind: UplinkKind) -> Result<Vec<OwnedFd>, String> {
+    match kind {
+        UplinkKind::Tap(queues) => Backing::Tap(name.to_owned(), queues).open(),
+        UplinkKind::Xdp => xdp::open(name),
     }
 }

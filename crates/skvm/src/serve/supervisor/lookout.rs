@@ -6,11 +6,11 @@ use std::time::Duration;
 use std::{io, thread};
 
 use skvm_control::config::{Config, UplinkKind};
+use skvm_control::message::Reply;
 use skvm_control::order::Order;
-use skvm_host::tap;
 
 use super::Supervisor;
-use super::backing::Backing;
+use super::backing::{self, Backing};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -87,15 +87,15 @@ impl Lookout {
             );
         }
         for uplink in &mut self.uplinks {
-            let index = tap::index(&uplink.tap);
+            let index = backing::uplink_index(&uplink.tap, uplink.kind);
             if index
                 .as_ref()
                 .is_ok_and(|&index| uplink.told == Some(Ok(index)))
             {
                 continue;
             }
-            let UplinkKind::Tap(queues) = uplink.kind;
-            let opened = index.and_then(|index| Ok((index, tap::open(&uplink.tap, queues)?)));
+            let opened = index
+                .and_then(|index| Ok((index, backing::open_uplink(&uplink.tap, uplink.kind)?)));
             let news = opened
                 .as_ref()
                 .map(|(index, _)| *index)
@@ -109,8 +109,9 @@ impl Lookout {
                 .map(AsFd::as_fd)
                 .collect();
             let (switch, failure) = (uplink.switch.clone(), news.clone().err());
-            link.order(&Order::Uplink { switch, failure }, &fds);
-            uplink.told = Some(news);
+            // What the worker cannot use yet, such as a queue that is still busy, it is given again.
+            let reply = link.order(&Order::Uplink { switch, failure }, &fds);
+            uplink.told = (reply == Reply::Done || news.is_err()).then_some(news);
         }
     }
 }

@@ -1,5 +1,5 @@
 //! The supervisor: it listens, opens images and taps, and hands them to the worker.
-//! It never maps a guest's memory, nor reads a byte from a front end.
+//! It never reads a byte of a guest's memory, nor one from a front end.
 
 mod backing;
 mod lookout;
@@ -8,6 +8,7 @@ mod metrics;
 mod placement;
 mod sockets;
 mod worker_link;
+mod xdp;
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
@@ -90,6 +91,7 @@ pub(super) fn supervise(config: Config, record: Option<&Path>) -> Result<(), Fai
     // Each may have a lane for every queue, and one for every queue of a tap.
     let board = Board::create(seats * 2 * usize::from(MAX_QUEUES)).map_err(failed)?;
     let (mut worker, link) = Worker::start(&config, board.as_fd())?;
+    xdp::open_desk(&link).map_err(failed)?;
     let epoll = epoll::create(CreateFlags::CLOEXEC).map_err(|errno| failed(errno.into()))?;
     let supervisor = Arc::new(Supervisor {
         devices,

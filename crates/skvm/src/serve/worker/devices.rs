@@ -72,7 +72,7 @@ impl Devices {
             if let Some((tap, plug)) = switch.uplink.as_ref().zip(joined.next()) {
                 let position = config.nets.len() + config.disks.len() + uplinks.len();
                 uplinks.push(Uplink::new(
-                    &switch.name,
+                    switch,
                     plug,
                     seat(tap, position, Quota::default())?,
                 ));
@@ -82,7 +82,7 @@ impl Devices {
             let (plug, tap) = plugs.remove(&net.name).map_or_else(
                 || {
                     let [plug, tap] = Switch::wire(port(net));
-                    (plug, Some(Wire::new(tap)))
+                    (plug, Some(Wire::new(tap, &net.link)))
                 },
                 |plug| (plug, None),
             );

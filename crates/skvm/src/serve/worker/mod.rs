@@ -6,6 +6,7 @@ mod moves;
 mod rates;
 mod uplink;
 mod wire;
+mod xdp;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
@@ -169,6 +170,7 @@ impl Worker {
             }
             Order::Fail { device: name, why } => device(&name)?.endpoint.fail(why),
             Order::Retract { device: name, why } => device(&name)?.endpoint.retract(&why),
+            Order::XdpDesk => xdp::set_desk({ fds }.next()),
             Order::Uplink { switch, failure } => {
                 let tap = failure.map_or_else(|| Ok(fds.collect()), Err);
                 let uplink = self
@@ -178,7 +180,8 @@ impl Worker {
                     .find(|uplink| uplink.switch == switch);
                 uplink
                     .ok_or_else(|| Reply::Refused(format!("the switch `{switch}` has no uplink")))?
-                    .replace(tap);
+                    .replace(tap)
+                    .map_err(Reply::Failed)?;
             }
         }
         Ok(Reply::Done)

@@ -1,28 +1,32 @@
-//! A switch's uplink, whose tap may come and go.
+//! A switch's uplink, whose tap or card may come and go.
 
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
 
+use skvm_control::config::{Switch, UplinkKind};
 use skvm_control::status::{self, State};
-use skvm_iocore::{Seat, lock};
-use skvm_net::{Plug, tap_lanes};
+use skvm_iocore::{Lane, Seat, lock};
+use skvm_net::{Plug, tap_lanes, xdp_lanes};
 
 use super::rates::History;
 use super::wire;
+use super::xdp::{Permit, out_of_descriptors};
 
 pub(super) struct Uplink {
     pub(super) switch: String,
+    kind: UplinkKind,
     plug: Plug,
-    /// Named after the tap.
+    /// Named after the network device.
     pub(super) seat: Seat,
     history: History,
     failure: Mutex<Option<String>>,
 }
 
 impl Uplink {
-    pub(super) fn new(switch: &str, plug: Plug, seat: Seat) -> Self {
+    pub(super) fn new(switch: &Switch, plug: Plug, seat: Seat) -> Self {
         Self {
-            switch: switch.to_owned(),
+            switch: switch.name.clone(),
+            kind: switch.uplink_kind,
             plug,
             seat,
             history: History::default(),
@@ -34,32 +38,42 @@ impl Uplink {
         self.history.note(self.plug.counters().read());
     }
 
-    /// Serves a newly opened tap, or shows why there is none.
-    pub(super) fn replace(&self, tap: Result<Vec<OwnedFd>, String>) {
+    /// Serves a newly opened network device, or shows why there is none.
+    pub(super) fn replace(&self, opened: Result<Vec<OwnedFd>, String>) -> Result<(), String> {
         // Each lane's key is the number of its queue.
         let mut key = 0;
         while self.seat.remove(key).is_some() {
             key += 1;
         }
-        let outcome = tap.and_then(|queues| {
-            if queues.is_empty() {
-                return Err("out of descriptors; see `ulimit -n`".to_owned());
-            }
-            let lanes = tap_lanes(queues, &self.plug, None, self.seat.vitals());
+        let outcome = opened.and_then(|fds| self.lanes(fds)).and_then(|lanes| {
             (0..)
                 .zip(lanes)
                 .try_for_each(|(key, lane)| self.seat.add(key, lane))
                 .map_err(|error| format!("no thread can serve it: {error}"))
         });
+        let before = std::mem::replace(&mut *lock(&self.failure), outcome.clone().err());
         match &outcome {
             Ok(()) => tracing::info!(
                 "switch {}: its uplink {} is open",
                 self.switch,
                 self.seat.name()
             ),
+            Err(why) if before.as_ref() == Some(why) => {}
             Err(why) => tracing::warn!("switch {}: {why}", self.switch),
         }
-        *lock(&self.failure) = outcome.err();
+        outcome
+    }
+
+    fn lanes(&self, fds: Vec<OwnedFd>) -> Result<Vec<Box<dyn Lane>>, String> {
+        match self.kind {
+            UplinkKind::Tap(_) if fds.is_empty() => Err(out_of_descriptors().to_string()),
+            UplinkKind::Tap(_) => Ok(tap_lanes(fds, &self.plug, None, self.seat.vitals())),
+            UplinkKind::Xdp => {
+                let permit =
+                    Permit::take(&mut fds.into_iter()).map_err(|error| error.to_string())?;
+                xdp_lanes(self.seat.name(), &permit, &self.plug)
+            }
+        }
     }
 
     pub(super) fn status(&self) -> status::Uplink {

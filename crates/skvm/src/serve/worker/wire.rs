@@ -6,18 +6,25 @@ use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
 use rustix::fs::{FileType, fstat};
+use skvm_control::config::Link;
 use skvm_control::status::{self, PathKind};
 use skvm_iocore::Vitals;
-use skvm_net::{Cable, Plug};
+use skvm_net::{Cable, OwnQueue, Plug};
+
+use super::xdp::{Permit, out_of_descriptors};
 
 pub(super) struct Wire {
     /// The end that the NIC is not on.
     far_end: Plug,
+    link: Link,
 }
 
 impl Wire {
-    pub(super) fn new(far_end: Plug) -> Self {
-        Self { far_end }
+    pub(super) fn new(far_end: Plug, link: &Link) -> Self {
+        Self {
+            far_end,
+            link: link.clone(),
+        }
     }
 
     /// Joins the NIC on `guest` to the host, by as many of `fds` as the supervisor opened for that.
@@ -27,12 +34,21 @@ impl Wire {
         fds: &mut Peekable<impl Iterator<Item = OwnedFd>>,
         vitals: &Arc<Vitals>,
     ) -> io::Result<Cable> {
+        if let Link::Xdp(own) = &self.link {
+            let queue = OwnQueue {
+                name: own.card.clone(),
+                queue: own.queue,
+                broker: Box::new(Permit::take(fds)?),
+                zero_copy: own.zero_copy,
+            };
+            return Cable::xdp(queue, &self.far_end, guest, vitals);
+        }
         let is_tap = |fd: &OwnedFd| {
             fstat(fd).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_char_device())
         };
         let queues = Vec::from_iter(std::iter::from_fn(|| fds.next_if(is_tap)));
         if queues.is_empty() {
-            return Err(io::Error::other("out of descriptors; see `ulimit -n`"));
+            return Err(out_of_descriptors());
         }
         Ok(Cable::tap(queues, &self.far_end, guest, vitals))
     }
