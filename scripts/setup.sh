@@ -9,9 +9,9 @@ PATH=$PATH:/usr/sbin:/sbin
 build=(cc:gcc :libc6-dev)
 lint=(shellcheck:shellcheck)
 guests=(qemu-system-x86_64:qemu-system-x86 busybox:busybox-static)
-peers=(dpdk-testpmd:dpdk-dev qemu-storage-daemon:qemu-system-common fio:fio taskset:util-linux)
+peers=(dpdk-testpmd:dpdk-dev qemu-storage-daemon:qemu-system-common fio:fio taskset:util-linux ip:iproute2)
 tests=(
-    qemu-io:qemu-utils ip:iproute2 strace:strace mke2fs:e2fsprogs losetup:mount
+    qemu-io:qemu-utils strace:strace mke2fs:e2fsprogs losetup:mount
     libvirtd:libvirt-daemon virsh:libvirt-clients :libvirt-daemon-driver-qemu xmllint:libxml2-utils
     tmux:tmux ethtool:ethtool
 )

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use skvm_iocore::{Lane, Vitals};
 
-use crate::switch::Plug;
+use crate::plug::Plug;
 use crate::tap::tap_lanes;
 use crate::xdp::{Keeper, OwnQueue};
 

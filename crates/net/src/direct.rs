@@ -13,8 +13,8 @@ use crate::delivery::{Delivery, Room};
 use crate::flow::Origin;
 use crate::frame::{ETHERNET_LEN, ETHERTYPE_VLAN, Frame, Head, MAX_BODY_LEN};
 use crate::offload::{HEADER_LEN, Offload, Offloads};
+use crate::plug::Plug;
 use crate::port::is_group;
-use crate::switch::Plug;
 
 /// What stays in our memory: the tap's virtio-net header, and the Ethernet header.
 const OWN_LEN: usize = HEADER_LEN + ETHERNET_LEN as usize;

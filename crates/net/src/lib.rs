@@ -6,6 +6,7 @@
 
 #![forbid(unsafe_code)]
 
+mod announce;
 mod batch;
 mod cable;
 mod delivery;
@@ -15,6 +16,7 @@ mod frame;
 mod nic;
 mod offload;
 mod outlet;
+mod plug;
 mod port;
 mod receive;
 mod software;
@@ -27,7 +29,8 @@ mod xdp;
 pub use cable::Cable;
 pub use nic::{Nic, NicOptions};
 pub use outlet::{Path, PathKind};
+pub use plug::Plug;
 pub use port::{Counters, Mac, Port, PortOptions};
-pub use switch::{Plug, Switch};
+pub use switch::Switch;
 pub use tap::tap_lanes;
 pub use xdp::{OwnQueue, xdp_lanes};

@@ -6,8 +6,8 @@ use skvm_iocore::lock;
 
 use crate::batch::Choice;
 use crate::flow::{self, Origin};
+use crate::plug::Plug;
 use crate::port::{Counters, Port, Sink, Trunk};
-use crate::switch::Plug;
 
 /// The means by which frames come from the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -102,14 +102,14 @@ impl Outlet {
 impl Plug {
     /// Sends the frames for this [`Port::tap`] to `device`, until that is dropped.
     pub(crate) fn lead_to(&self, device: &Arc<impl HostDevice + 'static>) {
-        if let Sink::Host(outlet) = &self.port().sink {
+        if let Sink::Host(outlet) = &*self.port().sink {
             *lock(&outlet.0) = Some(Arc::downgrade(device) as _);
         }
     }
 
     /// How this [`Port::tap`] is joined to the host, if it is.
     pub fn path(&self) -> Option<Path> {
-        match &self.port().sink {
+        match &*self.port().sink {
             Sink::Host(outlet) => Some(outlet.device()?.path()),
             Sink::Guest(_) => None,
         }

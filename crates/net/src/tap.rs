@@ -14,8 +14,8 @@ use crate::flow::Origin;
 use crate::frame::{ETHERNET_LEN, Frame, MAX_BODY_LEN, TAG_LEN};
 use crate::offload::{HEADER_LEN, Offloads};
 use crate::outlet::{HostDevice, Outgoing, Path, PathKind};
+use crate::plug::Plug;
 use crate::port::Refusal;
-use crate::switch::Plug;
 
 /// Room for the longest frame, and one byte more: a longer one is then seen to be oversize.
 const READ_LEN: usize = HEADER_LEN + (ETHERNET_LEN + TAG_LEN) as usize + MAX_BODY_LEN + 1;

@@ -17,13 +17,13 @@ use super::channel::Channel;
 use super::lane::XdpLane;
 use super::loan::Loan;
 use super::{Card, PATIENCE, explain};
-use crate::switch::Plug;
+use crate::plug::Plug;
 
 /// How often to look whether the card is still there, and whether a loan can start.
 const WATCH: Duration = Duration::from_secs(1);
 const SURVEY: Duration = Duration::from_millis(100);
 /// How long the queue may stay another's, as it is the old daemon's during an upgrade.
-const BUSY_PATIENCE: Duration = Duration::from_secs(10);
+const BUSY_PATIENCE: Duration = Duration::from_secs(30);
 /// The least time between two pinnings, since a guest can restart its ring as often as it likes.
 const REST: Duration = Duration::from_secs(1);
 

@@ -16,7 +16,7 @@ use crate::batch::{Batch, Scratch};
 use crate::delivery::Delivery;
 use crate::flow::Origin;
 use crate::offload::Offloads;
-use crate::switch::Plug;
+use crate::plug::Plug;
 
 /// How long to keep offering frames to a driver that takes none. They then wait for the next.
 const SEND_PATIENCE: Duration = Duration::from_millis(20);

@@ -56,6 +56,10 @@ impl Loan {
 
     /// The memory to make a socket's area of, if `ring` can lend chunks of `chunk_len` bytes now.
     pub(super) fn survey(ring: &mut Ring, chunk_len: usize) -> Result<Atlas, &'static str> {
+        // What a card writes is in no dirty log.
+        if ring.queue.is_logging() {
+            return Err("the guest is migrating");
+        }
         if ring.fetch(REFILL) == 0 {
             return Err("the guest has posted no receive buffer");
         }

@@ -23,7 +23,7 @@ pub(crate) use self::keeper::Keeper;
 pub use self::keeper::OwnQueue;
 use self::lane::XdpLane;
 use crate::outlet::{HostDevice, Outgoing, Path, PathKind};
-use crate::switch::Plug;
+use crate::plug::Plug;
 
 /// The most queues of a card that is an uplink.
 const MAX_UPLINK_QUEUES: u16 = 64;

@@ -277,3 +277,21 @@ fn the_program_goes_with_a_daemon_that_is_killed_and_is_not_taken_from_one_that_
     kill(&second);
     eventually("the program had gone", || !has_program("x0"));
 }
+
+#[test]
+fn a_reload_takes_a_card_and_gives_it_back_to_the_host() {
+    if !isolate() {
+        return;
+    }
+    let outside = card("x0", 1, 1500);
+    let host = Setup::new().switch("default", "#").net("a", "").start();
+    let mut a = host.nic("a", 0);
+    for _ in 0..2 {
+        host.edit("#", UPLINK);
+        assert!(host.says("reload").contains("uplink_type"));
+        converse(&mut a, &outside, 1, 1514);
+        host.edit(UPLINK, "#");
+        host.says("reload");
+        eventually("the program had gone", || !has_program("x0"));
+    }
+}

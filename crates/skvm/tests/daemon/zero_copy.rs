@@ -2,6 +2,7 @@
 
 use rustix::fs::{FallocateFlags, fallocate};
 use skvm_control::status::{Path, PathKind};
+use skvm_rig::front::DirtyLog;
 use skvm_rig::front::frame::numbered;
 use skvm_rig::front::memory::START;
 use skvm_rig::front::ring::DESCRIPTOR;
@@ -234,4 +235,22 @@ fn pages_that_a_balloon_has_replaced_end_the_loan_and_deliver_no_stale_bytes() {
     fallen_back(&host, "balloon");
     outside.send(&frame(7, 100));
     guest.expect(&frame(7, 100));
+}
+
+#[test]
+fn a_migration_ends_the_loan_so_that_every_write_is_logged() {
+    let Some((host, outside, mut guest)) = lending(0, ROOMY) else {
+        return;
+    };
+    let log = DirtyLog::share(&guest.connection).unwrap();
+    DirtyLog::switch(&mut guest.connection, true).unwrap();
+    assert_eq!(path(&host, "a", |_| true).kind, PathKind::Xdp);
+    fallen_back(&host, "migrating");
+    receive(&mut guest, &outside, BUFFERS as u64);
+    let pool = guest.pool..guest.pool + POOL_LEN;
+    let marked = log.take().unwrap();
+    assert_eq!(marked.range(pool).count(), BUFFERS);
+    DirtyLog::switch(&mut guest.connection, false).unwrap();
+    lent(&host);
+    receive(&mut guest, &outside, 20);
 }

@@ -8,6 +8,7 @@ use std::sync::Mutex;
 
 use rustix::io::Errno;
 use skvm_control::channel;
+use skvm_control::config::{self, Config, UplinkKind};
 use skvm_control::order::Order;
 use skvm_control::xdp::{Reply, Request};
 use skvm_host::tap;
@@ -48,6 +49,21 @@ pub(super) fn open(name: &str) -> Result<Vec<OwnedFd>, String> {
         format!("cannot attach an XDP program to {name}: {error}; {cure}")
     })?;
     Ok(vec![link, map])
+}
+
+/// Lets go of the programs on cards that `config` does not name.
+pub(super) fn keep_only(config: &Config) {
+    let switches = config
+        .switches
+        .iter()
+        .filter(|it| it.uplink_kind == UplinkKind::Xdp);
+    let own = config.nets.iter().filter_map(|net| match &net.link {
+        config::Link::Xdp(own) => Some(&own.card),
+        _ => None,
+    });
+    let cards = switches.filter_map(|it| it.uplink.as_ref()).chain(own);
+    let named = Vec::from_iter(cards.filter_map(|card| index(card).ok()));
+    lock(&ATTACHED).retain(|index, _| named.contains(index));
 }
 
 /// Gives the worker a socket on which it may ask for AF_XDP sockets, for as long as it lives.

@@ -13,9 +13,8 @@ use super::wire;
 use super::xdp::{Permit, out_of_descriptors};
 
 pub(super) struct Uplink {
-    pub(super) switch: String,
-    kind: UplinkKind,
-    plug: Plug,
+    pub(super) switch: Switch,
+    pub(super) plug: Plug,
     /// Named after the network device.
     pub(super) seat: Seat,
     history: History,
@@ -25,8 +24,7 @@ pub(super) struct Uplink {
 impl Uplink {
     pub(super) fn new(switch: &Switch, plug: Plug, seat: Seat) -> Self {
         Self {
-            switch: switch.name.clone(),
-            kind: switch.uplink_kind,
+            switch: switch.clone(),
             plug,
             seat,
             history: History::default(),
@@ -38,13 +36,18 @@ impl Uplink {
         self.history.note(self.plug.counters().read());
     }
 
-    /// Serves a newly opened network device, or shows why there is none.
-    pub(super) fn replace(&self, opened: Result<Vec<OwnedFd>, String>) -> Result<(), String> {
+    /// Closes its network device.
+    pub(super) fn close(&self) {
         // Each lane's key is the number of its queue.
         let mut key = 0;
         while self.seat.remove(key).is_some() {
             key += 1;
         }
+    }
+
+    /// Serves a newly opened network device, or shows why there is none.
+    pub(super) fn replace(&self, opened: Result<Vec<OwnedFd>, String>) -> Result<(), String> {
+        self.close();
         let outcome = opened.and_then(|fds| self.lanes(fds)).and_then(|lanes| {
             (0..)
                 .zip(lanes)
@@ -55,17 +58,17 @@ impl Uplink {
         match &outcome {
             Ok(()) => tracing::info!(
                 "switch {}: its uplink {} is open",
-                self.switch,
+                self.switch.name,
                 self.seat.name()
             ),
             Err(why) if before.as_ref() == Some(why) => {}
-            Err(why) => tracing::warn!("switch {}: {why}", self.switch),
+            Err(why) => tracing::warn!("switch {}: {why}", self.switch.name),
         }
         outcome
     }
 
     fn lanes(&self, fds: Vec<OwnedFd>) -> Result<Vec<Box<dyn Lane>>, String> {
-        match self.kind {
+        match self.switch.uplink_kind {
             UplinkKind::Tap(_) if fds.is_empty() => Err(out_of_descriptors().to_string()),
             UplinkKind::Tap(_) => Ok(tap_lanes(fds, &self.plug, None, self.seat.vitals())),
             UplinkKind::Xdp => {
@@ -80,7 +83,7 @@ impl Uplink {
         let reason = lock(&self.failure).clone();
         let (counters, rates) = self.history.compare(&self.plug.counters().read());
         status::Uplink {
-            switch: self.switch.clone(),
+            switch: self.switch.name.clone(),
             tap: self.seat.name().to_owned(),
             state: if reason.is_some() {
                 State::Failed

@@ -9,7 +9,7 @@ use rustix::fs::{FileType, fstat};
 use skvm_control::config::Link;
 use skvm_control::status::{self, PathKind};
 use skvm_iocore::Vitals;
-use skvm_net::{Cable, OwnQueue, Plug};
+use skvm_net::{Cable, OwnQueue, Plug, Port, Switch};
 
 use super::xdp::{Permit, out_of_descriptors};
 
@@ -20,11 +20,21 @@ pub(super) struct Wire {
 }
 
 impl Wire {
-    pub(super) fn new(far_end: Plug, link: &Link) -> Self {
-        Self {
-            far_end,
-            link: link.clone(),
-        }
+    /// That of the NIC on `guest`, unless `link` is to a switch.
+    pub(super) fn of(guest: &Plug, link: &Link) -> Option<Self> {
+        (!matches!(link, Link::Switch(_))).then(|| {
+            let wire = Self {
+                far_end: Plug::new(Port::tap()),
+                link: link.clone(),
+            };
+            wire.join(guest);
+            wire
+        })
+    }
+
+    /// Takes up the port that `guest` has now.
+    pub(super) fn join(&self, guest: &Plug) {
+        Switch::wire(guest, &self.far_end);
     }
 
     /// Joins the NIC on `guest` to the host, by as many of `fds` as the supervisor opened for that.

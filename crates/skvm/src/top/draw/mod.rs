@@ -62,8 +62,13 @@ fn head(status: &Status, width: usize, height: usize) -> Lines {
     } else {
         lines.push(vcpus.into());
     }
+    lines.extend(
+        words::alarms(status)
+            .into_iter()
+            .map(|it| Line::from(it).red().bold()),
+    );
     if status.io_cores.is_empty() {
-        lines.push(words::NO_CORES.into());
+        lines.push(words::no_cores(status).into());
     }
     let across = ((width + 1) / CORE_WIDTH).max(1);
     let room = across * (height / 6).max(1);
