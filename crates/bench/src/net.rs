@@ -175,7 +175,7 @@ impl Side for Dpdk {
 }
 
 /// The rate of the time-stamp counter, in whose cycles DPDK counts.
-fn cycles_per_ns() -> f64 {
+pub fn cycles_per_ns() -> f64 {
     // SAFETY: every x86-64 CPU has the instruction, and it touches no memory.
     let now = || (Instant::now(), unsafe { _rdtsc() });
     let start = now();

@@ -63,7 +63,7 @@ impl Report {
 
     /// With `two_builds`, the peer of each rate was another skvm.
     pub fn add(&mut self, row: Row, outcome: io::Result<Figures>, two_builds: bool) {
-        let target = Some(row.target()).filter(|target| {
+        let target = row.target().filter(|target| {
             !two_builds
                 || matches!(target, Target::Under(..) | Target::Over(..))
                 || matches!(row, Row::Live(_) | Row::Crowd(_))
@@ -72,7 +72,10 @@ impl Report {
             name: row.name(),
             work: row.work(),
             unit: row.unit(),
-            peer: target.map_or(Some("other skvm"), |_| row.peer()),
+            peer: match target {
+                None if two_builds => Some("other skvm"),
+                _ => row.peer(),
+            },
             target: target.map(|target| target.to_string()),
             result: match (&outcome, target) {
                 (Err(_), _) => Verdict::Failed,

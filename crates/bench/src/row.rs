@@ -15,6 +15,7 @@ use crate::live::Live;
 use crate::modelled::Modelled;
 use crate::net::{self, SHORTEST, Traffic};
 use crate::pairs::{self, Comparison, Race, Side};
+use crate::receive::{self, Receiver, Route};
 
 /// Where the front end caps both sides, matching the peer's rate with this share of its cycles
 /// also meets the target.
@@ -23,6 +24,7 @@ const CYCLES_SHARE: f64 = 0.8;
 #[derive(Clone, Copy)]
 pub enum Row {
     Net(Traffic),
+    Receive(Route),
     Disk(Reads),
     Idle,
     Demo,
@@ -74,6 +76,7 @@ impl Row {
                 }));
             }
         }
+        rows.extend(Route::RIVALS.map(Self::Receive));
         let disks = [(false, 1), (false, 32), (true, 32)];
         rows.extend(disks.map(|(direct, depth)| Self::Disk(Reads { direct, depth })));
         rows.push(Self::Idle);
@@ -96,12 +99,17 @@ impl Row {
             return Err(format!("no row's name starts with {prefix:?}; see --list"));
         }
         rows.retain(|row| prefixes.is_empty() || prefixes.iter().any(|prefix| has(row, prefix)));
+        if prefixes.is_empty() && !rustix::process::geteuid().is_root() {
+            eprintln!("the receive rows are left out, since they need root");
+            rows.retain(|row| !matches!(row, Self::Receive(_)));
+        }
         Ok(rows)
     }
 
     pub fn name(self) -> String {
         match self {
             Self::Net(it) => format!("net-{}-{}-{}", it.frame_size, it.ports, it.ring),
+            Self::Receive(it) => format!("receive-{}", it.name()),
             Self::Disk(it) => format!("disk-{}-{}", caching(it), it.depth),
             Self::Crowd(it) => it.name().to_owned(),
             Self::Live(it) => it.name().to_owned(),
@@ -119,6 +127,7 @@ impl Row {
                 "{} B frames, {} ports, {}",
                 it.frame_size, it.ports, it.ring
             ),
+            Self::Receive(it) => format!("1518 B frames from the host, {}", it.words()),
             Self::Disk(it) => format!("4 KiB random reads, {}, depth {}", caching(it), it.depth),
             Self::Crowd(it) => it.work(),
             Self::Live(it) => it.work().to_owned(),
@@ -133,6 +142,7 @@ impl Row {
     pub fn peer(self) -> Option<&'static str> {
         match self {
             Self::Net(_) | Self::Idle => Some("DPDK"),
+            Self::Receive(_) => Some(Route::Tap.words()),
             Self::Demo => None,
             Self::Disk(Reads { direct: false, .. }) => Some(STORAGE_DAEMON),
             Self::Disk(_) => Some(FIO),
@@ -144,7 +154,7 @@ impl Row {
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Net(_) => "frames/s",
+            Self::Net(_) | Self::Receive(_) => "frames/s",
             Self::Disk(_) => "reads/s",
             Self::Idle => "% of a core",
             Self::Demo => "s",
@@ -155,8 +165,10 @@ impl Row {
         }
     }
 
-    pub fn target(self) -> Target {
-        match self {
+    pub fn target(self) -> Option<Target> {
+        Some(match self {
+            // A veth's sender does the card's work too, and sets the pace.
+            Self::Receive(_) => return None,
             Self::Net(Traffic {
                 frame_size: SHORTEST,
                 ..
@@ -170,13 +182,14 @@ impl Row {
             Self::Crowd(it) => it.target(),
             Self::Live(it) => it.target(),
             Self::Modelled(it) => it.target(),
-        }
+        })
     }
 
     pub fn uses_dpdk(self) -> bool {
         !matches!(
             self,
-            Self::Disk(_)
+            Self::Receive(_)
+                | Self::Disk(_)
                 | Self::Demo
                 | Self::Crowd(Crowd::Start | Crowd::Add)
                 | Self::Live(_)
@@ -200,6 +213,12 @@ impl Row {
                     None => race(ours, &mut net::Dpdk::start(bench, traffic)?),
                 }
             }
+            Self::Receive(route) => receive::isolated(|| {
+                let ours = &mut Receiver::start(bench, &bench.skvm, route, "ours")?;
+                let (skvm, route) =
+                    other_build.map_or((&*bench.skvm, Route::Tap), |it| (it, route));
+                race(ours, &mut Receiver::start(bench, skvm, route, "peer")?)
+            }),
             Self::Disk(reads) => {
                 if !reads.direct {
                     bench.image()?.cache()?;
