@@ -82,7 +82,7 @@ impl Crowd {
 
     pub fn measure(self, bench: &Bench) -> io::Result<Figures> {
         process::raise_limits();
-        let config = config(bench)?;
+        let config = BUSY.config() + &idle_config(bench)?;
         let start = Instant::now();
         let daemon = bench.serve(&bench.skvm, 1, &config)?;
         let _idle = connect(&daemon)?;
@@ -102,13 +102,13 @@ impl Crowd {
     }
 }
 
-/// The busy NICs, and the idle devices. All NICs are on one switch.
-fn config(bench: &Bench) -> io::Result<String> {
+/// The idle devices. All NICs are on the default switch.
+pub fn idle_config(bench: &Bench) -> io::Result<String> {
     let reads = Reads {
         direct: true,
         depth: 1,
     };
-    let mut config = BUSY.config();
+    let mut config = String::new();
     for at in 0..EACH {
         let _ = writeln!(config, "[[net]]\nname = 'idle{at}'\nmac = '525401{at:06x}'");
         config += &reads.config(&format!("disk{at}"), bench.image()?)?;
@@ -117,7 +117,7 @@ fn config(bench: &Bench) -> io::Result<String> {
 }
 
 /// Returns when all the idle devices run.
-fn connect(daemon: &Daemon) -> io::Result<Vec<(Nic, Disk)>> {
+pub fn connect(daemon: &Daemon) -> io::Result<Vec<(Nic, Disk)>> {
     let options = Options {
         queue_size: 16,
         ..Options::default()

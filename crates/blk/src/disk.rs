@@ -174,7 +174,11 @@ impl Device for Disk {
         self.backing.options.queues.into()
     }
 
-    fn holds_requests(&self) -> bool {
+    fn has_lost_writes(&self) -> bool {
+self.backing.gate.is_lost()
+}
+
+fn holds_requests(&self) -> bool {
         true
     }
 

@@ -52,7 +52,7 @@ pub enum Order {
     HandOver,
     /// Take over what the old worker has sent, with its descriptors.
     Adopt(Parcel),
-    /// All has been adopted: read from the uplinks too.
+    /// All has been adopted: read from the uplinks too. The reply lists the switches where that fails.
     Open,
     /// Start an I/O core on this CPU.
     AddCore(Cpu),
@@ -77,7 +77,10 @@ pub enum Order {
         /// That reason.
         why: String,
     },
-    /// Replace a switch's uplink: by the tap that comes as a descriptor, or by none.
+    /// Ask for AF_XDP sockets, in the terms of [`xdp`](crate::xdp), on the socket that comes with this.
+    XdpDesk,
+    /// Replace a switch's uplink, or close it. The descriptors are a tap's queues, or the link and
+    /// the map of an XDP program.
     Uplink {
         /// The switch's name.
         switch: String,

@@ -4,6 +4,7 @@ use arrayvec::ArrayVec;
 use skvm_iocore::Work;
 use skvm_vring::Reader;
 
+use crate::flow::Origin;
 use crate::frame::{ETHERNET_LEN, ETHERTYPE_VLAN, Frame, Head, MAX_BODY_LEN, VLAN_MASK};
 use crate::offload::{FIELDS_LEN, HEADER_LEN, Offload, Offloads};
 use crate::plug::{Plug, View};
@@ -91,7 +92,17 @@ pub(crate) struct Scratch {
     receivers: Vec<(usize, u64)>,
     /// A frame whose offloads we finish ourselves.
     packet: Vec<u8>,
+    origin: Origin,
     pub(crate) view: View,
+}
+
+impl Scratch {
+    pub(crate) fn of(origin: Origin) -> Self {
+        Self {
+            origin,
+            ..Self::default()
+        }
+    }
 }
 
 /// The latest untagged frame's header and fate. The next is most often of the same flow.
@@ -114,6 +125,7 @@ pub(crate) struct Batch<'a> {
     allowed: Offloads,
     receivers: &'a mut Vec<(usize, u64)>,
     packet: &'a mut Vec<u8>,
+    origin: Origin,
     frames: ArrayVec<Frame<'a>, BATCH>,
     latest: Option<Verdict>,
     taken: usize,
@@ -143,6 +155,7 @@ impl<'a> Batch<'a> {
             allowed,
             receivers: &mut scratch.receivers,
             packet: &mut scratch.packet,
+            origin: scratch.origin,
             frames: ArrayVec::new(),
             latest: None,
             taken: 0,
@@ -306,8 +319,10 @@ impl<'a> Batch<'a> {
                 bits,
             };
             match &*port.sink {
-                Sink::Guest(receiver) => receiver.deliver(port, counters, frames, packet),
-                Sink::Tap(tap) => tap.deliver(port, counters, frames),
+                Sink::Guest(receiver) => {
+                    receiver.deliver(port, counters, frames, packet, self.origin)
+                }
+                Sink::Host(outlet) => outlet.deliver(port, counters, frames, packet, self.origin),
             }
         }
         Work {

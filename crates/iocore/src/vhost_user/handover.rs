@@ -5,7 +5,7 @@
 //!
 //! 1. It sends all but the rings' positions, and then `GET_FEATURES`. The rings still run.
 //! 2. Once that is answered, and all NICs are as far, it stops the rings.
-//! 3. It sends their positions, `SET_OWNER` with a word of flags, and any part of a message that it has read.
+//! 3. It sends their positions, `SET_OWNER` , and any part of a message that it has read.
 //!
 //! Until `SET_OWNER`, a failure leaves the connection with the old session. No frame between NICs is
 //! lost, since all senders stop before any receiver does, and start after all receivers have.
@@ -25,8 +25,6 @@ use super::wire::{self, Wire};
 use super::{Error, Session};
 use crate::muster::Ticket;
 
-/// A flag of the last message: see [`Device::has_lost_writes`](crate::Device::has_lost_writes).
-const LOST_WRITES: u64 = 1;
 /// How long the successor may take to get ready. The rings run meanwhile.
 pub const PATIENCE: Duration = Duration::from_secs(20);
 /// How long a NIC waits for the others, with its guest's frames held back.
@@ -84,11 +82,8 @@ impl Session<'_> {
                 Some(position) => set_number(&prologue, Req::SET_VRING_BASE, index, position),
                 None => Ok(()),
             })
-            .and_then(|()| {
-                let flags = u64::from(self.rings.device().has_lost_writes()) * LOST_WRITES;
-                wire::request(&prologue, Req::SET_OWNER, flags.as_slice(), &[])
-            });
-        if sent.is_ok() {
+            .and_then(|()| wire::request(&prologue, Req::SET_OWNER, &[], &[]));
+if sent.is_ok() {
             self.wire.pass_on(&prologue);
         } else {
             self.rings.set_hold(Hold::None);
@@ -168,13 +163,8 @@ impl Session<'_> {
             let reply = self.carry_out(&mut message)?;
             match (message.request, reply) {
                 (Req::GET_FEATURES, Some(reply)) => prologue.reply(message.request, &reply)?,
-                (Req::SET_OWNER, _) => {
-                    if message.read::<u64>(0)? & LOST_WRITES != 0 {
-                        self.rings.device_mut().note_lost_writes();
-                    }
-                    is_ours = true;
-                }
-                _ => {}
+                (Req::SET_OWNER, _) => is_ours = true,
+_ => {}
             }
         }
         self.wire.take_over(&mut prologue);

@@ -3,14 +3,18 @@
 use std::os::fd::OwnedFd;
 
 use skvm_blk::{Image, ImageError};
-use skvm_control::config::{Device, Disk, Link};
+use skvm_control::config::{Device, Disk, Link, UplinkKind};
 use skvm_host::tap;
 
+use super::xdp;
 use crate::serve::disk_options;
 
 pub(super) enum Backing {
     Image(Disk),
-    Tap(String),
+    /// Its name, and how many queues to open.
+    Tap(String, u16),
+    /// A network card, by name.
+    Xdp(String),
 }
 
 impl Backing {
@@ -18,7 +22,8 @@ impl Backing {
     pub(super) fn of(device: Device<'_>) -> Option<Self> {
         match device {
             Device::Net(net) => match &net.link {
-                Link::Tap(tap) => Some(Self::Tap(tap.clone())),
+                Link::Tap(tap) => Some(Self::Tap(tap.clone(), net.queues.unwrap_or(1))),
+                Link::Xdp(own) => Some(Self::Xdp(own.card.clone())),
                 Link::Switch(_) => None,
             },
             Device::Disk(disk) => Some(Self::Image(disk.clone())),
@@ -28,12 +33,9 @@ impl Backing {
     /// Opens it, or says why not.
     pub(super) fn open(&self) -> Result<Vec<OwnedFd>, String> {
         match self {
-            Self::Image(disk) => {
-                Image::open(&disk.path, &disk_options(disk)).map_err(|error| error.to_string())
-            }
-            Self::Tap(name) => tap::open(name)
-                .map(|tap| vec![tap])
-                .map_err(|error| error.to_string()),
+Self::Image(disk) => Image::open(&disk.path, &disk_options(disk)).map_err(|error| error.to_string()),
+Self::Xdp(name) => xdp::open(name),
+Self::Tap(name, queues) => tap::open(name, *queues).map_err(|error| error.to_string()),
         }
     }
 
@@ -44,7 +46,23 @@ impl Backing {
                 let absent = disk.path.try_exists().is_ok_and(|exists| !exists);
                 absent.then(|| ImageError::Absent(disk.path.clone()).to_string())
             }
-            Self::Tap(name) => tap::index(name).err().map(|error| error.to_string()),
+            Self::Xdp(name) => xdp::index(name).err(),
+            Self::Tap(name, _) => tap::index(name).err().map(|error| error.to_string()),
         }
+    }
+}
+
+/// The index of a switch's uplink, which changes when the device is made anew.
+pub(super) fn uplink_index(name: &str, kind: UplinkKind) -> Result<u32, String> {
+    match kind {
+        UplinkKind::Tap(_) => tap::index(name).map_err(|error| error.to_string()),
+        UplinkKind::Xdp => xdp::index(name),
+    }
+}
+
+pub(super) fn open_uplink(name: &str, kind: UplinkKind) -> Result<Vec<OwnedFd>, String> {
+    match kind {
+        UplinkKind::Tap(queues) => Backing::Tap(name.to_owned(), queues).open(),
+        UplinkKind::Xdp => xdp::open(name),
     }
 }

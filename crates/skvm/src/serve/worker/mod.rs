@@ -7,6 +7,8 @@ mod moves;
 mod rates;
 mod upgrade;
 mod uplink;
+mod wire;
+mod xdp;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::os::fd::{AsFd, OwnedFd};
@@ -226,7 +228,7 @@ impl Worker {
                     .map_err(failed)?;
             }
             Order::Adopt(parcel) => self.adopt(parcel, fds.collect()).map_err(failed)?,
-            Order::Open => self.open(),
+            Order::Open => return Ok(Reply::Devices(self.open())),
             Order::ListOccupied => {
                 let lineup = self.lineup();
                 let endpoints = lineup.devices.iter().map(|device| &device.endpoint);
@@ -264,13 +266,15 @@ impl Worker {
             }
             Order::Fail { device: name, why } => device(&name)?.endpoint.fail(why),
             Order::Retract { device: name, why } => device(&name)?.endpoint.retract(&why),
+            Order::XdpDesk => xdp::set_desk(fds.next()),
             Order::Uplink { switch, failure } => {
-                let tap = fds.next().ok_or_else(|| failure.unwrap_or_default());
+                let tap = failure.map_or_else(|| Ok(fds.collect()), Err);
                 let lineup = self.lineup();
                 let uplink = lineup.uplinks.iter().find(|it| it.switch.name == switch);
                 uplink
                     .ok_or_else(|| Reply::Refused(format!("the switch `{switch}` has no uplink")))?
-                    .replace(tap);
+                    .replace(tap)
+                    .map_err(Reply::Failed)?;
             }
         }
         Ok(Reply::Done)

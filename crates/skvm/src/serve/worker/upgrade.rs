@@ -86,11 +86,11 @@ impl Worker {
     }
 
     /// Starts the uplinks that were adopted, as soon as the NICs can take their frames.
-    pub(super) fn open(&self) {
+    /// Returns the switches whose uplinks have failed.
+pub(super) fn open(&self) -> Vec<String> {
         self.listening.wait(PATIENCE);
-        self.lineup()
-            .uplinks
-            .iter()
-            .for_each(|uplink| uplink.open());
+        let lineup = self.lineup();
+let failed = lineup.uplinks.iter().filter(|uplink| !uplink.open());
+failed.map(|uplink| uplink.switch.name.clone()).collect()
     }
 }
