@@ -114,14 +114,14 @@ pub(super) fn whole(vm: &Vm, host: &HostFacts) -> Part {
     findings.push(if vm.clustered && vm.host_devices.is_empty() {
         Loss.of(
             "migration",
-            "It could no longer be migrated to the cluster's other nodes while it runs.",
-            "Plan to stop it for a move, and serve its devices on the other node too.",
+            "It could migrate only to nodes that serve its devices too, and its disks would not be copied.",
+            "Give every node the same devices, with their images on shared storage.",
         )
     } else {
         Note.of(
             "migration",
-            "It could not be migrated, or saved to a file, while it runs.",
-            "Shut it down for that, and when the host shuts down.",
+            "It could migrate only to a host that serves its devices too, and not by post-copy.",
+            "Give that host the same devices, with their images on shared storage.",
         )
     });
     let with_memory = vm.snapshots.iter().filter(|snapshot| snapshot.memory);
