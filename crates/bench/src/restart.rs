@@ -7,7 +7,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 use std::time::{Duration, Instant};
 
-
 use skvm_host::process;
 use skvm_rig::daemon::Daemon;
 use skvm_rig::front::disk::Request;
@@ -73,7 +72,8 @@ impl Restart {
             config += &crowd::idle_config(bench)?;
         }
         let mut skvm = Command::new("taskset");
-        skvm.args(["-c", &format!("{front},{back}")]).arg(&bench.skvm);
+        skvm.args(["-c", &format!("{front},{back}")])
+            .arg(&bench.skvm);
         let mut daemon = Daemon::start_with(skvm, &config)?;
         let pause = match self {
             Self::Crash => crashes(bench, &mut daemon)?,

@@ -30,7 +30,9 @@ pub enum Row {
     Idle,
     Demo,
     Memory { io_cores: usize },
-    Crowd(Crowd), Restart(Restart), Live(Live),
+    Crowd(Crowd),
+    Restart(Restart),
+    Live(Live),
     Modelled(Modelled),
 }
 
@@ -83,7 +85,7 @@ impl Row {
         rows.extend([1, 0].map(|io_cores| Self::Memory { io_cores }));
         rows.extend(Crowd::all().map(Self::Crowd));
         rows.extend(Restart::all().map(Self::Restart));
-rows.push(Self::Demo);
+        rows.push(Self::Demo);
         rows.extend(Live::all().map(Self::Live));
         rows.extend(Modelled::all().map(Self::Modelled));
         rows
@@ -112,7 +114,8 @@ rows.push(Self::Demo);
             Self::Net(it) => format!("net-{}-{}-{}", it.frame_size, it.ports, it.ring),
             Self::Receive(it) => format!("receive-{}", it.name()),
             Self::Disk(it) => format!("disk-{}-{}", caching(it), it.depth),
-            Self::Crowd(it) => it.name().to_owned(), Self::Restart(it) => it.name().to_owned(),
+            Self::Crowd(it) => it.name().to_owned(),
+            Self::Restart(it) => it.name().to_owned(),
             Self::Live(it) => it.name().to_owned(),
             Self::Modelled(it) => it.name(),
             Self::Demo => "demo".to_owned(),
@@ -130,7 +133,8 @@ rows.push(Self::Demo);
             ),
             Self::Receive(it) => format!("1518 B frames from the host, {}", it.words()),
             Self::Disk(it) => format!("4 KiB random reads, {}, depth {}", caching(it), it.depth),
-            Self::Crowd(it) => it.work(), Self::Restart(it) => it.work().to_owned(),
+            Self::Crowd(it) => it.work(),
+            Self::Restart(it) => it.work().to_owned(),
             Self::Live(it) => it.work().to_owned(),
             Self::Modelled(it) => it.work(),
             Self::Demo => "`skvm demo`, from start to end".to_owned(),
@@ -158,7 +162,8 @@ rows.push(Self::Demo);
             Self::Net(_) | Self::Receive(_) => "frames/s",
             Self::Disk(_) => "reads/s",
             Self::Idle => "% of a core",
-            Self::Demo => "s", Self::Restart(_) => "ms",
+            Self::Demo => "s",
+            Self::Restart(_) => "ms",
             Self::Memory { .. } => "MiB",
             Self::Crowd(it) => it.unit(),
             Self::Live(it) => it.unit(),
@@ -180,7 +185,8 @@ rows.push(Self::Demo);
             Self::Demo => Target::Under(120.0, self.unit()),
             Self::Idle => Target::Under(1.0, self.unit()),
             Self::Memory { .. } => Target::Under(64.0, self.unit()),
-            Self::Crowd(it) => it.target(), Self::Restart(it) => it.target(),
+            Self::Crowd(it) => it.target(),
+            Self::Restart(it) => it.target(),
             Self::Live(it) => it.target(),
             Self::Modelled(it) => it.target(),
         })
@@ -191,7 +197,9 @@ rows.push(Self::Demo);
             self,
             Self::Receive(_)
                 | Self::Disk(_)
-                | Self::Demo | Self::Restart(_) | Self::Crowd(Crowd::Start | Crowd::Add)
+                | Self::Demo
+                | Self::Restart(_)
+                | Self::Crowd(Crowd::Start | Crowd::Add)
                 | Self::Live(_)
                 | Self::Modelled(_)
         )
@@ -230,7 +238,8 @@ rows.push(Self::Demo);
                     None => race(ours, &mut StorageDaemon::start(bench, reads)?),
                 }
             }
-            Self::Crowd(it) => it.measure(bench), Self::Restart(it) => it.measure(bench),
+            Self::Crowd(it) => it.measure(bench),
+            Self::Restart(it) => it.measure(bench),
             Self::Live(it) => it.measure(bench),
             Self::Modelled(it) => it.measure(bench),
             Self::Demo => demo::seconds(bench).map(|skvm| Figures::Cost { skvm, peer: None }),

@@ -175,10 +175,10 @@ impl Device for Disk {
     }
 
     fn has_lost_writes(&self) -> bool {
-self.backing.gate.is_lost()
-}
+        self.backing.gate.is_lost()
+    }
 
-fn holds_requests(&self) -> bool {
+    fn holds_requests(&self) -> bool {
         true
     }
 

@@ -36,7 +36,7 @@ pub trait Device: Send {
         false
     }
 
-    /// Whether writes that it acknowledged may never reach the medium. 
+    /// Whether writes that it acknowledged may never reach the medium.
     fn has_lost_writes(&self) -> bool {
         false
     }

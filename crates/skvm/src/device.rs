@@ -126,13 +126,27 @@ fn key(text: &str) -> Result<(String, String), &'static str> {
     let (key, value) = text
         .split_once('=')
         .ok_or("expected KEY=VALUE, such as mtu=9000")?;
-    // The daemon has another working folder. It refuses the paths that are left as they are.
-    let is_path = matches!(key, "path" | "connect") && !value.starts_with('~');
-    let value = match path::absolute(value).ok().filter(|_| is_path) {
-        Some(path) => path.to_str().ok_or("expected a path in UTF-8")?.to_owned(),
-        None => value.to_owned(),
+    let value = match key {
+        "path" | "connect" => absolute(value)?,
+        "backing" => value
+            .split(',')
+            .map(absolute)
+            .collect::<Result<Vec<_>, _>>()?
+            .join(","),
+        _ => value.to_owned(),
     };
     Ok((key.to_owned(), value))
+}
+
+/// The daemon has another working folder. It refuses the paths that are left as they are.
+fn absolute(typed: &str) -> Result<String, &'static str> {
+    match path::absolute(typed)
+        .ok()
+        .filter(|_| !typed.starts_with('~'))
+    {
+        Some(path) => Ok(path.to_str().ok_or("expected a path in UTF-8")?.to_owned()),
+        None => Ok(typed.to_owned()),
+    }
 }
 
 fn place(text: &str) -> Result<Place, &'static str> {

@@ -147,11 +147,17 @@ impl RequestLane {
             _ if command.len == 0 => self.finish(slot, Status::Ok),
             _ => self.issue(slot),
         }
-        Some(if command.kind == Kind::Discard {
-            0
+        let moved = match command.kind {
+            Kind::Discard => 0,
+            _ => command.len,
+        };
+        // All of its room is marked in a dirty log, even if it is refused, and that takes time too.
+        let marked = if self.ring.queue.is_logging() {
+            room
         } else {
-            command.len
-        })
+            0
+        };
+        Some(moved.max(marked as u64))
     }
 
     #[inline]

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::table::{DISK, NET, SWITCH, Table, Unique, Value};
 use super::{
     Config, Disk, Error, Format, Link, MAX_DEVICES, MAX_MTU, MAX_QUEUES, MAX_SWITCHES, Mac, Net,
-OnError, Problem, RingLayout, Switch, UplinkKind, share, uplink,
+    OnError, Problem, RingLayout, Switch, UplinkKind, share, uplink,
 };
 use crate::spelling::nearest;
 

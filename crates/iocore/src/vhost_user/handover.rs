@@ -83,7 +83,7 @@ impl Session<'_> {
                 None => Ok(()),
             })
             .and_then(|()| wire::request(&prologue, Req::SET_OWNER, &[], &[]));
-if sent.is_ok() {
+        if sent.is_ok() {
             self.wire.pass_on(&prologue);
         } else {
             self.rings.set_hold(Hold::None);
@@ -164,7 +164,7 @@ if sent.is_ok() {
             match (message.request, reply) {
                 (Req::GET_FEATURES, Some(reply)) => prologue.reply(message.request, &reply)?,
                 (Req::SET_OWNER, _) => is_ours = true,
-_ => {}
+                _ => {}
             }
         }
         self.wire.take_over(&mut prologue);

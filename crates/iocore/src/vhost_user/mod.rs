@@ -70,7 +70,7 @@ enum Error {
     Host(Fault),
     #[error("the connection has passed to another process")]
     Departed(mpsc::Sender<io::Result<()>>),
-#[error("its connection could not be taken over: {0}")]
+    #[error("its connection could not be taken over: {0}")]
     Handover(Box<Error>),
 }
 

@@ -44,7 +44,7 @@ mod rings;
 mod storage;
 mod switch;
 mod tap;
-mod upgrade;
 mod tap_queues;
+mod upgrade;
 mod xdp;
 mod zero_copy;

@@ -199,7 +199,12 @@ fn taps_lose_no_frame_in_an_upgrade_and_cards_are_served_again() {
     if !isolate() {
         return;
     }
-    let outsides = [tap::tap("t0"), tap::tap("t1"), xdp::card("x0", 1, 1500), xdp::card("x1", 1, 1500)];
+    let outsides = [
+        tap::tap("t0"),
+        tap::tap("t1"),
+        xdp::card("x0", 1, 1500),
+        xdp::card("x1", 1, 1500),
+    ];
     let host = Setup::new()
         .switch("default", "uplink = 't0'")
         .switch("other", "uplink = 'x0'\nuplink_type = 'xdp'")

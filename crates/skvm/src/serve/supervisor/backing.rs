@@ -33,9 +33,11 @@ impl Backing {
     /// Opens it, or says why not.
     pub(super) fn open(&self) -> Result<Vec<OwnedFd>, String> {
         match self {
-Self::Image(disk) => Image::open(&disk.path, &disk_options(disk)).map_err(|error| error.to_string()),
-Self::Xdp(name) => xdp::open(name),
-Self::Tap(name, queues) => tap::open(name, *queues).map_err(|error| error.to_string()),
+            Self::Image(disk) => {
+                Image::open(&disk.path, &disk_options(disk)).map_err(|error| error.to_string())
+            }
+            Self::Xdp(name) => xdp::open(name),
+            Self::Tap(name, queues) => tap::open(name, *queues).map_err(|error| error.to_string()),
         }
     }
 

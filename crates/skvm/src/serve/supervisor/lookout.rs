@@ -120,11 +120,11 @@ impl Uplinks {
     }
 
     /// Has the uplink of `switch` opened afresh.
-pub(super) fn forget(&mut self, switch: &str) {
-self.0.remove(switch);
-}
+    pub(super) fn forget(&mut self, switch: &str) {
+        self.0.remove(switch);
+    }
 
-fn look(&mut self, link: &Link) {
+    fn look(&mut self, link: &Link) {
         for uplink in self.0.values_mut() {
             let kind = uplink.switch.uplink_kind;
             let index = backing::uplink_index(&uplink.tap, kind);

@@ -100,8 +100,8 @@ impl Supervisor {
         let mut stranded = Vec::new();
         let is_ready = self.relay(&parcels, &mut stranded).is_ok();
         for switch in self.link.ask_for_names(&Order::Open).unwrap_or_default() {
-self.lookout.pause().forget(&switch);
-}
+            self.lookout.pause().forget(&switch);
+        }
         let (client, failure) = (legacy.client, legacy.will.failure);
         // A slow disk may take long to let go.
         spawn(move || {

@@ -87,10 +87,10 @@ impl Worker {
 
     /// Starts the uplinks that were adopted, as soon as the NICs can take their frames.
     /// Returns the switches whose uplinks have failed.
-pub(super) fn open(&self) -> Vec<String> {
+    pub(super) fn open(&self) -> Vec<String> {
         self.listening.wait(PATIENCE);
         let lineup = self.lineup();
-let failed = lineup.uplinks.iter().filter(|uplink| !uplink.open());
-failed.map(|uplink| uplink.switch.name.clone()).collect()
+        let failed = lineup.uplinks.iter().filter(|uplink| !uplink.open());
+        failed.map(|uplink| uplink.switch.name.clone()).collect()
     }
 }

@@ -1,9 +1,9 @@
 //! A switch's uplink, whose tap or card may come and go.
 
-use std::time::{Duration, Instant};
-use std::{io, thread};
 use std::os::fd::OwnedFd;
 use std::sync::Mutex;
+use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use skvm_control::config::{Switch, UplinkKind};
 use skvm_control::status::{self, State};
@@ -49,7 +49,7 @@ impl Uplink {
 
     /// Closes its network device.
     pub(super) fn close(&self) {
-self.stop();
+        self.stop();
     }
 
     /// Stops reading from it. It closes when the lanes are dropped.
@@ -60,7 +60,10 @@ self.stop();
     }
 
     pub(super) fn descriptors(&self) -> io::Result<Vec<OwnedFd>> {
-        lock(&self.keepsakes).iter().map(OwnedFd::try_clone).collect()
+        lock(&self.keepsakes)
+            .iter()
+            .map(OwnedFd::try_clone)
+            .collect()
     }
 
     /// Takes another worker's descriptors. Frames leave by a tap at once, and come in after
@@ -83,12 +86,13 @@ self.stop();
             thread::sleep(RELEASE / 200);
             lanes = self.lanes();
         }
-        self.serve(lanes).is_ok() }
+        self.serve(lanes).is_ok()
+    }
 
     /// Serves a newly opened network device, or shows why there is none.
     pub(super) fn replace(&self, opened: Result<Vec<OwnedFd>, String>) -> Result<(), String> {
         self.close();
-let lanes = opened.and_then(|fds| {
+        let lanes = opened.and_then(|fds| {
             *lock(&self.keepsakes) = fds;
             self.lanes()
         });
@@ -102,8 +106,10 @@ let lanes = opened.and_then(|fds| {
                 .try_for_each(|(key, lane)| self.seat.add(key, lane))
                 .map_err(|error| format!("no thread can serve it: {error}"))
         });
-        if outcome.is_err() { self.stop(); }
-let before = std::mem::replace(&mut *lock(&self.failure), outcome.clone().err());
+        if outcome.is_err() {
+            self.stop();
+        }
+        let before = std::mem::replace(&mut *lock(&self.failure), outcome.clone().err());
         match &outcome {
             Ok(()) => tracing::info!(
                 "switch {}: its uplink {} is open",
@@ -117,7 +123,7 @@ let before = std::mem::replace(&mut *lock(&self.failure), outcome.clone().err())
     }
 
     fn lanes(&self) -> Result<Vec<Box<dyn Lane>>, String> {
-let fds = self.descriptors().map_err(|error| error.to_string())?;
+        let fds = self.descriptors().map_err(|error| error.to_string())?;
         match self.switch.uplink_kind {
             UplinkKind::Tap(_) if fds.is_empty() => Err(out_of_descriptors().to_string()),
             UplinkKind::Tap(_) => Ok(tap_lanes(fds, &self.plug, None, self.seat.vitals())),
