@@ -2,7 +2,6 @@
 
 use std::io;
 use std::mem::offset_of;
-use std::os::fd::BorrowedFd;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -18,8 +17,9 @@ use crate::flush::Gate;
 use crate::image::Image;
 use crate::lane::RequestLane;
 use crate::lock::DeviceKey;
+use crate::mark::Mark;
 use crate::options::DiskOptions;
-use crate::qcow2::Service;
+use crate::qcow2::{HeaderError, Service};
 
 /// The data segments that a request may have. With its header and status it then fills a queue
 /// of 128, QEMU's default, even without indirect descriptors.
@@ -91,27 +91,22 @@ impl Disk {
         }
     }
 
-    /// The descriptors that another daemon's [`Image::adopt`] takes.
-    pub fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.backing.image.files()
-    }
-
-    /// Whether a flush has failed. The kernel will not say so again, so a daemon that takes this
-    /// disk over must be told, by [`note_lost_writes`](Self::note_lost_writes).
-    pub fn has_lost_writes(&self) -> bool {
-        self.backing.gate.is_lost()
-    }
-
-    /// Fails every flush from now on.
-    pub fn note_lost_writes(&mut self) {
-        self.backing.gate.lose();
-    }
-
     /// Takes the image over, from whoever had it last.
     fn acquire(&mut self) -> Result<(), Fault> {
-        let Backing { image, options, .. } = &*self.backing;
+        let Backing {
+            image,
+            options,
+            gate,
+            ..
+        } = &*self.backing;
+        if Mark::LostWrites.is_on(&image.top().file) {
+            gate.lose();
+        }
         image.lock(options.read_only, self.key)?;
         let read_afresh = || {
+            if Mark::OldChain.is_on(&image.top().file) {
+                return Err(HeaderError::Changed.into());
+            }
             if !self.upgrading {
                 image.layers.iter().try_for_each(|it| it.forget_pages())?;
             }
@@ -131,9 +126,6 @@ impl Disk {
     /// metadata is in the file.
     fn release(&mut self) {
         self.service = None;
-        if self.upgrading {
-            return;
-        }
         let Backing {
             image,
             options,
@@ -141,6 +133,7 @@ impl Disk {
             gate,
         } = &*self.backing;
         if !options.read_only
+            && !self.upgrading
             && let Err(error) = gate.sync(&image.top().file)
         {
             counters.errors.add(1);
@@ -149,7 +142,12 @@ impl Disk {
                 options.name
             );
         }
-        image.unlock();
+        if gate.is_lost() {
+            Mark::LostWrites.put_on(&image.top().file);
+        }
+        if !self.upgrading {
+            image.unlock();
+        }
     }
 }
 
@@ -219,6 +217,11 @@ impl Device for Disk {
     /// gets the same open files. So the image stays locked, and is not flushed.
     fn set_upgrading(&mut self, upgrading: bool) {
         self.upgrading = upgrading;
+        // The next daemon would take the open files for whichever the image names by now.
+        let image = &self.backing.image;
+        if upgrading && self.running == 0 && image.has_other_chain() {
+            Mark::OldChain.put_on(&image.top().file);
+        }
     }
 
     fn start(&mut self, ring: Ring) -> Result<Option<Box<dyn Lane>>, Fault> {
@@ -273,6 +276,8 @@ mod tests {
         old.set_upgrading(true);
         old.release();
         let mut new = on(old
+            .backing
+            .image
             .files()
             .map(|it| it.try_clone_to_owned().unwrap())
             .collect());

@@ -30,7 +30,7 @@ pub struct Image {
 }
 
 impl Image {
-    /// Takes over the descriptors from [`open`](Self::open) or [`files`](Self::files), perhaps in
+    /// Takes over the descriptors from [`open`](Self::open), perhaps in
     /// another process. Any that follow them stay in `files`.
     pub fn adopt(
         files: &mut impl Iterator<Item = OwnedFd>,
@@ -72,8 +72,7 @@ impl Image {
         Ok(image)
     }
 
-    /// Its descriptors, in the order that [`adopt`](Self::adopt) takes them.
-    pub fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+    pub(crate) fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
         self.layers.iter().map(|layer| layer.file.as_fd())
     }
 
@@ -109,6 +108,13 @@ impl Image {
         };
         self.set_len(len.max(self.len()));
         Ok(())
+    }
+
+    /// Whether a header names another backing file than it did at first.
+    pub(crate) fn has_other_chain(&self) -> bool {
+        self.headers.iter().zip(&self.layers).any(|(first, layer)| {
+            Header::read(layer, false).is_ok_and(|now| now.backing != first.backing)
+        })
     }
 
     /// Locks all of its files, or none. Locks that these descriptors hold already are no obstacle.

@@ -7,6 +7,7 @@ mod image;
 mod lane;
 mod layer;
 mod lock;
+mod mark;
 mod open;
 mod options;
 mod qcow2;

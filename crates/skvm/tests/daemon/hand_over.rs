@@ -5,14 +5,16 @@ use std::fs::{self, File};
 use rustix::process::{
     Pid, PidfdFlags, PidfdGetfdFlags, Signal, kill_process, pidfd_getfd, pidfd_open,
 };
+use skvm_control::client;
 use skvm_rig::front::disk::{Request, Status};
-use skvm_rig::front::feature::FLUSH;
+use skvm_rig::front::feature::{FLUSH, INDIRECT};
 use skvm_rig::front::frame::pattern;
 use skvm_rig::front::{Disk, Options};
 
-use crate::host::{IMAGE_LEN, Setup};
+use crate::host::{IMAGE_LEN, SKVM, Setup};
 use crate::qcow2::images::Images;
 use crate::root::{is_root, isolate, loop_device};
+use crate::scribe::Scribe;
 use crate::traffic::eventually;
 use crate::worker::Worker;
 
@@ -103,10 +105,33 @@ fn qemu_img_can_snapshot_write_and_grow_an_image_while_its_rings_are_stopped() {
     images.io("top", &["read -P 1 0 512"]);
 
     // The files that are open are no longer the image's chain.
-    images.img("rebase -u -b base -F raw top");
+    fs::copy(images.path("middle"), images.path("other")).unwrap();
+    images.img("rebase -u -b other -F qcow2 top");
     disk.connection.start().unwrap();
     host.expect_failure("d", "another backing file");
+    assert_eq!(host.upgrade(SKVM.as_ref()).unwrap(), [""; 0]);
+    host.expect_failure("d", "another backing file");
     images.img("check top");
+}
+
+#[test]
+fn a_busy_overlay_passes_through_upgrades_and_snapshots_and_stays_clean() {
+    let images = Images::new();
+    images.img("create -f qcow2 base 2M");
+    images.img("create -f qcow2 -o cluster_size=8k -b base -F qcow2 top");
+    let host = images.serve("");
+    let scribe = Scribe::start(host.disk("d", INDIRECT), host.socket("d"));
+    for round in 0..5 {
+        // After each snapshot, every write needs a new cluster again.
+        client::pause(&host.control_socket(), "d").unwrap();
+        images.img(&format!("snapshot -c round{round} top"));
+        client::resume(&host.control_socket(), "d").unwrap();
+        assert_eq!(host.upgrade(SKVM.as_ref()).unwrap(), [""; 0]);
+        assert!(!images.can("snapshot -c no top") && !images.can("snapshot -c no base"));
+        scribe.expect_progress();
+    }
+    assert_eq!(scribe.finish().reconnections, 0);
+    images.img("check -U top");
 }
 
 #[test]

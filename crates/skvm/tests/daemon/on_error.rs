@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::path::Path;
 
+use skvm_control::status::{Device, State};
 use skvm_rig::front::Disk;
 use skvm_rig::front::disk::{Request, Status};
 use skvm_rig::front::frame::pattern;
@@ -38,10 +39,9 @@ fn holds(disk: &mut Disk, piece: u64) -> bool {
 /// Waits until the disk has paused, and let go of its image.
 #[track_caller]
 fn expect_pause(host: &Host, words: &str) {
-    let has_paused = |it: &skvm_control::status::Device| {
-        it.virtqueues == 0 && it.reason.as_ref().is_some_and(|it| it.contains(words))
-    };
-    host.wait_for("d", has_paused).unwrap();
+    let has_paused =
+        |it: &Device| it.virtqueues == 0 && it.reason.as_ref().is_some_and(|it| it.contains(words));
+    assert_eq!(host.wait_for("d", has_paused).unwrap().state, State::Paused);
 }
 
 fn resume(host: &Host) {
@@ -159,6 +159,7 @@ fn writes_that_the_cache_has_lost_are_reported_whatever_the_policy() {
         for _ in 0..2 {
             assert_eq!(disk.run(&Request::flush()).unwrap().status, Status::IoError);
             fs::write(small.path.join("ballast"), []).unwrap();
+            assert_eq!(host.upgrade(SKVM.as_ref()).unwrap(), [""; 0]);
         }
         disk.connection.stop().unwrap();
         eventually("it was logged", || {
