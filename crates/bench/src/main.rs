@@ -14,7 +14,9 @@ mod machine;
 mod modelled;
 mod net;
 mod pairs;
+mod receive;
 mod report;
+mod restart;
 mod row;
 
 use std::io::{self, Write};

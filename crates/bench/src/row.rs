@@ -15,6 +15,8 @@ use crate::live::Live;
 use crate::modelled::Modelled;
 use crate::net::{self, SHORTEST, Traffic};
 use crate::pairs::{self, Comparison, Race, Side};
+use crate::receive::{self, Receiver, Route};
+use crate::restart::Restart;
 
 /// Where the front end caps both sides, matching the peer's rate with this share of its cycles
 /// also meets the target.
@@ -23,12 +25,12 @@ const CYCLES_SHARE: f64 = 0.8;
 #[derive(Clone, Copy)]
 pub enum Row {
     Net(Traffic),
+    Receive(Route),
     Disk(Reads),
     Idle,
     Demo,
     Memory { io_cores: usize },
-    Crowd(Crowd),
-    Live(Live),
+    Crowd(Crowd), Restart(Restart), Live(Live),
     Modelled(Modelled),
 }
 
@@ -74,12 +76,14 @@ impl Row {
                 }));
             }
         }
+        rows.extend(Route::RIVALS.map(Self::Receive));
         let disks = [(false, 1), (false, 32), (true, 32)];
         rows.extend(disks.map(|(direct, depth)| Self::Disk(Reads { direct, depth })));
         rows.push(Self::Idle);
         rows.extend([1, 0].map(|io_cores| Self::Memory { io_cores }));
         rows.extend(Crowd::all().map(Self::Crowd));
-        rows.push(Self::Demo);
+        rows.extend(Restart::all().map(Self::Restart));
+rows.push(Self::Demo);
         rows.extend(Live::all().map(Self::Live));
         rows.extend(Modelled::all().map(Self::Modelled));
         rows
@@ -96,14 +100,19 @@ impl Row {
             return Err(format!("no row's name starts with {prefix:?}; see --list"));
         }
         rows.retain(|row| prefixes.is_empty() || prefixes.iter().any(|prefix| has(row, prefix)));
+        if prefixes.is_empty() && !rustix::process::geteuid().is_root() {
+            eprintln!("the receive rows are left out, since they need root");
+            rows.retain(|row| !matches!(row, Self::Receive(_)));
+        }
         Ok(rows)
     }
 
     pub fn name(self) -> String {
         match self {
             Self::Net(it) => format!("net-{}-{}-{}", it.frame_size, it.ports, it.ring),
+            Self::Receive(it) => format!("receive-{}", it.name()),
             Self::Disk(it) => format!("disk-{}-{}", caching(it), it.depth),
-            Self::Crowd(it) => it.name().to_owned(),
+            Self::Crowd(it) => it.name().to_owned(), Self::Restart(it) => it.name().to_owned(),
             Self::Live(it) => it.name().to_owned(),
             Self::Modelled(it) => it.name(),
             Self::Demo => "demo".to_owned(),
@@ -119,8 +128,9 @@ impl Row {
                 "{} B frames, {} ports, {}",
                 it.frame_size, it.ports, it.ring
             ),
+            Self::Receive(it) => format!("1518 B frames from the host, {}", it.words()),
             Self::Disk(it) => format!("4 KiB random reads, {}, depth {}", caching(it), it.depth),
-            Self::Crowd(it) => it.work(),
+            Self::Crowd(it) => it.work(), Self::Restart(it) => it.work().to_owned(),
             Self::Live(it) => it.work().to_owned(),
             Self::Modelled(it) => it.work(),
             Self::Demo => "`skvm demo`, from start to end".to_owned(),
@@ -133,7 +143,8 @@ impl Row {
     pub fn peer(self) -> Option<&'static str> {
         match self {
             Self::Net(_) | Self::Idle => Some("DPDK"),
-            Self::Demo => None,
+            Self::Receive(_) => Some(Route::Tap.words()),
+            Self::Demo | Self::Restart(_) => None,
             Self::Disk(Reads { direct: false, .. }) => Some(STORAGE_DAEMON),
             Self::Disk(_) => Some(FIO),
             Self::Memory { .. } | Self::Modelled(_) => None,
@@ -144,10 +155,10 @@ impl Row {
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Net(_) => "frames/s",
+            Self::Net(_) | Self::Receive(_) => "frames/s",
             Self::Disk(_) => "reads/s",
             Self::Idle => "% of a core",
-            Self::Demo => "s",
+            Self::Demo => "s", Self::Restart(_) => "ms",
             Self::Memory { .. } => "MiB",
             Self::Crowd(it) => it.unit(),
             Self::Live(it) => it.unit(),
@@ -155,8 +166,10 @@ impl Row {
         }
     }
 
-    pub fn target(self) -> Target {
-        match self {
+    pub fn target(self) -> Option<Target> {
+        Some(match self {
+            // A veth's sender does the card's work too, and sets the pace.
+            Self::Receive(_) => return None,
             Self::Net(Traffic {
                 frame_size: SHORTEST,
                 ..
@@ -167,18 +180,18 @@ impl Row {
             Self::Demo => Target::Under(120.0, self.unit()),
             Self::Idle => Target::Under(1.0, self.unit()),
             Self::Memory { .. } => Target::Under(64.0, self.unit()),
-            Self::Crowd(it) => it.target(),
+            Self::Crowd(it) => it.target(), Self::Restart(it) => it.target(),
             Self::Live(it) => it.target(),
             Self::Modelled(it) => it.target(),
-        }
+        })
     }
 
     pub fn uses_dpdk(self) -> bool {
         !matches!(
             self,
-            Self::Disk(_)
-                | Self::Demo
-                | Self::Crowd(Crowd::Start | Crowd::Add)
+            Self::Receive(_)
+                | Self::Disk(_)
+                | Self::Demo | Self::Restart(_) | Self::Crowd(Crowd::Start | Crowd::Add)
                 | Self::Live(_)
                 | Self::Modelled(_)
         )
@@ -200,6 +213,12 @@ impl Row {
                     None => race(ours, &mut net::Dpdk::start(bench, traffic)?),
                 }
             }
+            Self::Receive(route) => receive::isolated(|| {
+                let ours = &mut Receiver::start(bench, &bench.skvm, route, "ours")?;
+                let (skvm, route) =
+                    other_build.map_or((&*bench.skvm, Route::Tap), |it| (it, route));
+                race(ours, &mut Receiver::start(bench, skvm, route, "peer")?)
+            }),
             Self::Disk(reads) => {
                 if !reads.direct {
                     bench.image()?.cache()?;
@@ -211,7 +230,7 @@ impl Row {
                     None => race(ours, &mut StorageDaemon::start(bench, reads)?),
                 }
             }
-            Self::Crowd(it) => it.measure(bench),
+            Self::Crowd(it) => it.measure(bench), Self::Restart(it) => it.measure(bench),
             Self::Live(it) => it.measure(bench),
             Self::Modelled(it) => it.measure(bench),
             Self::Demo => demo::seconds(bench).map(|skvm| Figures::Cost { skvm, peer: None }),

@@ -15,3 +15,4 @@ pub mod sample;
 mod spelling;
 pub mod status;
 pub mod upgrade;
+pub mod xdp;

@@ -36,13 +36,10 @@ pub trait Device: Send {
         false
     }
 
-    /// Whether writes that it acknowledged may never reach the medium. The kernel tells only once.
+    /// Whether writes that it acknowledged may never reach the medium. 
     fn has_lost_writes(&self) -> bool {
         false
     }
-
-    /// Takes that knowledge over from another process.
-    fn note_lost_writes(&mut self) {}
 
     /// Whether other devices' lanes fill the ring `index`.
     fn receives(&self, _index: usize) -> bool {
@@ -61,9 +58,9 @@ pub trait Device: Send {
     /// processes, which have the same files open. That must be quick.
     fn set_upgrading(&mut self, _upgrading: bool) {}
 
-    /// A lane that runs for as long as the connection, whatever the rings do. Asked for once.
-    fn background(&mut self) -> Option<Box<dyn Lane>> {
-        None
+    /// Lanes that run for as long as the connection, whatever the rings do. Asked for once.
+    fn background(&mut self) -> Vec<Box<dyn Lane>> {
+        Vec::new()
     }
 
     /// Starts to serve a ring: by a lane, or by keeping it, if it is filled by other lanes.

@@ -325,3 +325,23 @@ fn a_closed_pipe_is_no_failure_but_a_full_disk_is() {
     let full = File::options().write(true).open("/dev/full").unwrap();
     assert_eq!(command.stdout(full).status().unwrap().code(), Some(3));
 }
+
+#[test]
+fn zero_copy_receive_gets_the_settings_under_which_linux_posts_whole_pages() {
+    let host = Host::new();
+    let nic =
+        "[[net]]\nname = 'z'\nmac = '52:54:00:00:00:09'\nxdp = 'eth1'\nzero_copy_receive = true";
+    fs::write(&host.config, format!("run_dir = 'run'\n{DEVICES}\n{nic}")).unwrap();
+    let qemu = host.print(&["z"]);
+    assert!(
+        qemu.contains("rx_queue_size=256,") && qemu.contains("mrg_rxbuf=off"),
+        "{qemu}"
+    );
+    let xml = host.print(&["z", "--libvirt"]);
+    assert!(
+        xml.contains("name='mrg_rxbuf' type='bool' value='false'"),
+        "{xml}"
+    );
+    assert!(!host.print(&["web"]).contains("mrg_rxbuf"));
+    assert!(String::from_utf8_lossy(&host.run(&["z"]).stderr).contains("no balloon"));
+}

@@ -4,10 +4,12 @@
 //! A value is read once, checked, and then used from our copy. Every walk is bounded.
 //! Section numbers are those of the virtio 1.2 specification.
 
+mod atlas;
 mod buffer;
 mod chain;
 mod copy;
 mod dirty;
+mod divert;
 mod error;
 mod int;
 mod journal;
@@ -20,9 +22,11 @@ mod sigbus;
 mod split;
 pub mod word;
 
+pub use atlas::Atlas;
 pub use buffer::{Reader, Segment, Writer};
 pub use chain::{Chain, HeldChain, MAX_INDIRECT};
 pub use dirty::DirtyLog;
+pub use divert::read_diverted;
 pub use error::{MemoryError, RingError};
 pub use int::Int;
 pub use journal::{Journal, JournalFile};

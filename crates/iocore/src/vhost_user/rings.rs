@@ -23,7 +23,8 @@ use crate::ring::Ring;
 
 const PROTOCOL_FEATURES: u64 = VhostUserVirtioFeatures::PROTOCOL_FEATURES.bits();
 pub(super) const LOG_ALL: u64 = VhostUserVirtioFeatures::LOG_ALL.bits();
-/// The seat's key of the device's background lane. A ring's lane has the ring's index.
+/// The seat's key of the device's first background lane; those of any others count down.
+/// A ring's lane has the ring's index.
 const BACKGROUND: u32 = u32::MAX;
 
 /// The seat's key of a virtqueue's lane.
@@ -99,16 +100,19 @@ impl<'a> Rings<'a> {
     }
 
     pub(super) fn start_background(&mut self) -> Result<(), Fault> {
-        let lane = self.device.background();
-        self.add_background(lane)
+        let lanes = self.device.background();
+        self.add_background(lanes)
     }
 
-    pub(super) fn add_background(&self, lane: Option<Box<dyn Lane>>) -> Result<(), Fault> {
-        Ok(lane.map_or(Ok(()), |lane| self.endpoint.seat().add(BACKGROUND, lane))?)
+    pub(super) fn add_background(&self, lanes: Vec<Box<dyn Lane>>) -> Result<(), Fault> {
+        let mut keyed = (0..=BACKGROUND).rev().zip(lanes);
+        Ok(keyed.try_for_each(|(key, lane)| self.endpoint.seat().add(key, lane))?)
     }
 
-    pub(super) fn stop_background(&self) -> Option<Box<dyn Lane>> {
-        self.endpoint.seat().remove(BACKGROUND)
+    pub(super) fn stop_background(&self) -> Vec<Box<dyn Lane>> {
+        let keys = (0..=BACKGROUND).rev();
+        keys.map_while(|key| self.endpoint.seat().remove(key))
+            .collect()
     }
 
     pub(super) fn set_hold(&mut self, hold: Hold) {

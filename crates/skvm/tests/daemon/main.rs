@@ -2,6 +2,7 @@
 
 // What the tests stand on.
 mod host;
+mod lender;
 mod operator;
 mod packet_socket;
 mod root;
@@ -44,3 +45,6 @@ mod storage;
 mod switch;
 mod tap;
 mod upgrade;
+mod tap_queues;
+mod xdp;
+mod zero_copy;

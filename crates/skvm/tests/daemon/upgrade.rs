@@ -9,11 +9,14 @@ use skvm_control::client;
 use skvm_control::status::State;
 use skvm_rig::front::disk::Request;
 use skvm_rig::front::feature::{FLUSH, IN_ORDER, INDIRECT, MERGEABLE, PACKED};
+use skvm_rig::front::frame::numbered;
 use skvm_rig::front::{DirtyLog, Options, wire};
 
-use crate::host::{Host, MODES, SKVM, Setup, scratch};
+use crate::host::{Host, MODES, SKVM, Setup, mac, scratch};
+use crate::root::isolate;
 use crate::scribe::Scribe;
 use crate::traffic::{Background, frame, stream, write_and_verify};
+use crate::{tap, xdp};
 
 fn upgrade_by(host: &Host, program: &Path, more: &[&Path]) -> Output {
     let mut command = Command::new(program);
@@ -189,4 +192,41 @@ fn a_crash_after_an_upgrade_is_survived_too() {
         host.start_again().unwrap();
     }
     assert!(scribe.finish().reconnections >= 5);
+}
+
+#[test]
+fn taps_lose_no_frame_in_an_upgrade_and_cards_are_served_again() {
+    if !isolate() {
+        return;
+    }
+    let outsides = [tap::tap("t0"), tap::tap("t1"), xdp::card("x0", 1, 1500), xdp::card("x1", 1, 1500)];
+    let host = Setup::new()
+        .switch("default", "uplink = 't0'")
+        .switch("other", "uplink = 'x0'\nuplink_type = 'xdp'")
+        .net("a", "")
+        .net("b", "tap = 't1'")
+        .net("c", "switch = 'other'")
+        .net("d", "xdp = 'x1'")
+        .start();
+    let mut talks = std::iter::zip(["a", "b", "c", "d"], outsides).map(|(name, outside)| {
+        let (mut guest, mut number) = (host.nic(name, MERGEABLE), 0);
+        move || {
+            number += 1;
+            let out = numbered(mac("far"), guest.mac, number, 100);
+            let back = numbered(guest.mac, mac("far"), number, 100);
+            guest.send(&out).unwrap();
+            outside.send(&back);
+            outside.expect(&out);
+            guest.expect(&back);
+        }
+    });
+    let taps: Vec<_> = talks.by_ref().take(2).map(Background::repeat).collect();
+    let mut cards: Vec<_> = talks.collect();
+    for _ in 0..10 {
+        upgrade(&host);
+        taps.iter().for_each(Background::expect_progress);
+        xdp::path(&host, "d", |_| true);
+        cards.iter_mut().for_each(|talk| talk());
+    }
+    taps.into_iter().for_each(|tap| assert!(tap.finish() > 10));
 }

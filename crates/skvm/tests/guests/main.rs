@@ -15,3 +15,4 @@ mod qcow2;
 mod root;
 mod soak;
 mod taps;
+mod xdp;

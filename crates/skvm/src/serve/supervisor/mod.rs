@@ -1,5 +1,5 @@
 //! The supervisor: it listens, opens images and taps, and hands them to the worker.
-//! It never maps a guest's memory, nor reads a byte from a front end.
+//! It never reads a byte of a guest's memory, nor one from a front end.
 
 mod added;
 mod backing;
@@ -17,6 +17,7 @@ mod running;
 mod sockets;
 mod upgrade;
 mod worker_link;
+mod xdp;
 
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
@@ -127,6 +128,7 @@ pub(super) fn supervise(
     let lanes = MAX_POSITIONS * (2 * usize::from(MAX_QUEUES) + 1);
     let board = Board::create(lanes).map_err(failed)?;
     let (mut worker, link) = Worker::start(&running, board.as_fd())?;
+    xdp::open_desk(&link).map_err(failed)?;
     let epoll = epoll::create(CreateFlags::CLOEXEC).map_err(|errno| failed(errno.into()))?;
     let supervisor = Arc::new(Supervisor {
         running: Mutex::new(running.clone()),

@@ -99,7 +99,9 @@ impl Supervisor {
         drop(theirs);
         let mut stranded = Vec::new();
         let is_ready = self.relay(&parcels, &mut stranded).is_ok();
-        self.link.order(&Order::Open, &[]);
+        for switch in self.link.ask_for_names(&Order::Open).unwrap_or_default() {
+self.lookout.pause().forget(&switch);
+}
         let (client, failure) = (legacy.client, legacy.will.failure);
         // A slow disk may take long to let go.
         spawn(move || {
