@@ -6,7 +6,7 @@ BENCH ?=
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 SCRIPTS = .ci/run $(shell find scripts crates -name '*.sh')
 
-.PHONY: build run lint loom test test-full bench
+.PHONY: build run lint loom test test-full test-newer-qemu bench
 .NOTPARALLEL:
 
 build: setup-build
@@ -32,6 +32,9 @@ test: setup-test lint loom
 
 test-full: setup-test lint loom
 	cargo test --locked --workspace -- --include-ignored
+
+test-newer-qemu: setup-test
+	scripts/with-newer-qemu.sh cargo test --locked --workspace --test guests -- --include-ignored
 
 bench: setup-bench
 	cargo build --locked --release -p skvm -p skvm-bench

@@ -226,6 +226,10 @@ impl Device for Disk {
         if upgrading && self.running == 0 && image.has_other_chain() {
             Mark::OldChain.put_on(&image.top().file);
         }
+        // It was paused on the way, and has come locked and unflushed.
+        if !upgrading && self.running == 0 {
+            self.release();
+        }
     }
 
     fn start(&mut self, ring: Ring) -> Result<Option<Box<dyn Lane>>, Fault> {

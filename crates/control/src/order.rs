@@ -60,8 +60,9 @@ pub enum Order {
     Rearrange(Rearrangement),
     /// Reply when this device's last front end has been seen off; refuse if it is still there.
     Vacate(String),
-    /// Serve this device to a front end. The descriptors are its socket, then the device's image
-    /// with its backing files, or its tap if it has one, then the front end's memory map if that could be opened.
+    /// Serve this device to a front end. The descriptors are its socket; a NIC's journal; the image
+    /// and its backing files, or the tap's queues, or an XDP link and map; and last the front end's
+    /// memory map, if that could be opened.
     Connect(String),
     /// A device's image or tap cannot be had.
     Fail {

@@ -1,8 +1,9 @@
 //! What a daemon leaves to the program that replaces it, and what its worker sends to that.
 //!
 //! Here two versions of skvm meet, so each later one must read all of this as it is. The same holds
-//! for [`Order::HandOver`](crate::order::Order), and for the descriptors of `Order::Connect` and
-//! `Order::Uplink`.
+//! for `skvm heir` and `skvm serve --inherit`, for [`channel`](crate::channel)'s framing, for the
+//! orders `HandOver` and `XdpDesk`, for the descriptors of `Connect` and `Uplink`, and for the request
+//! `Upgrade`, which a new command sends to an old daemon. Fields and parcels may be added.
 
 use std::path::PathBuf;
 
@@ -79,7 +80,8 @@ pub enum Parcel {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::order::Order;
+    use crate::message::{Reply, Request};
+use crate::order::Order;
 
     #[test]
     fn version_1_is_understood() {
@@ -95,8 +97,12 @@ mod tests {
             serde_json::to_string(&Order::HandOver).unwrap(),
             r#""hand_over""#
         );
-        assert!(
-            Will::parse(br#"{"version": 2}"#)
+        let request = serde_json::to_string(&(Order::XdpDesk, Request::Upgrade("/a".into())));
+assert_eq!(request.unwrap(), r#"["xdp_desk",{"upgrade":"/a"}]"#);
+let replies = r#"[{"devices": ["d"]}, {"refused": "why"}, {"failed": "why"}]"#;
+serde_json::from_str::<[Reply; 3]>(replies).unwrap();
+assert_eq!(crate::channel::VERSION, 1);
+assert!( Will::parse(br#"{"version": 2}"#)
                 .unwrap_err()
                 .contains("restart")
         );

@@ -205,7 +205,14 @@ impl Endpoint {
     pub fn set_paused(&self, paused: bool) -> io::Result<()> {
         let wanted = paused.then_some(Pause::Asked);
         self.seat.vitals().change_pause(|pause| *pause = wanted);
-        self.send(Errand::Settle).recv().unwrap_or(Ok(()))
+        loop {
+            match self.send(Errand::Settle).recv() {
+                Ok(outcome) => return outcome,
+                // A connection that has ended may still wait for its requests.
+                Err(_) if self.report().connected => thread::sleep(Duration::from_millis(2)),
+                Err(_) => return Ok(()),
+            }
+        }
     }
 
     /// Has the device read its size again, and tells the front end of a change.

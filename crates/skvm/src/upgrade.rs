@@ -13,13 +13,13 @@ use crate::text::{printable, some_of};
 /// Hand the running daemon's guests to this version of skvm
 ///
 /// The daemon keeps its process id, its sockets and the config that is in force. QEMU sees no
-/// disconnection, and I/O pauses for some milliseconds. If the new program cannot start, the old one
-/// goes on.
+/// disconnection, and I/O pauses for some milliseconds. If the new program finds that it cannot
+/// start, the old one goes on.
 #[derive(clap::Args)]
 pub struct Command {
     #[command(flatten)]
     config: ConfigFile,
-    /// The program to run, rather than this one
+    /// The path of the program to run, rather than this one
     #[arg(long, value_name = "FILE")]
     to: Option<PathBuf>,
 }
@@ -28,8 +28,8 @@ impl Command {
     /// Returns once the old worker has ended.
     pub fn run(self) -> Result<(), Failure> {
         let program = self.to.map_or_else(env::current_exe, path::absolute);
-        let control = self.config.control_socket()?;
-        let stranded = client::upgrade(&control, program.map_err(Failure::usage)?)?;
+        let (program, control) = (program.map_err(Failure::usage)?, self.config.control_socket()?);
+let stranded = client::upgrade(&control, program.clone())?;
         if !stranded.is_empty() {
             output::tell(format_args!(
                 "warning: {} could not be passed on, and must connect again; see the daemon's log",
@@ -37,6 +37,6 @@ impl Command {
             ));
         }
         let version = client::status(&control)?.version;
-        output::print(format_args!("The daemon runs skvm {version}."))
+        output::print(format_args!("The daemon runs skvm {version}, from {}.", program.display()))
     }
 }

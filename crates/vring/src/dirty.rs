@@ -3,7 +3,7 @@
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU8;
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::buffer::Segment;
 use crate::error::MemoryError;
@@ -26,6 +26,20 @@ impl DirtyLog {
         alarm: Arc<OwnedFd>,
     ) -> Result<Self, MemoryError> {
         Region::map_words(file, offset, len, alarm).map(Self)
+    }
+
+    /// Takes over the marks that `old` has for the pages of `memory`. When QEMU starts a device in
+    /// mid-migration, the rings may run before their new log comes, and nobody reads the old one.
+    pub fn absorb(&self, old: &Self, memory: &GuestMemory) {
+        for span in memory.spans() {
+            let indices = span.start / PAGE / 8..=(span.end - 1) / PAGE / 8;
+            for (from, to) in indices.map_while(|at| old.0.bytes(at, 1).zip(self.0.bytes(at, 1))) {
+                // SAFETY: each byte is in its log, which is mapped for as long as that lives.
+                let [from, to] = [from, to].map(|byte| unsafe { AtomicU8::from_ptr(byte) });
+                let bits = from.load(Acquire);
+if bits != 0 { to.fetch_or(bits, Release); }
+            }
+        }
     }
 
     pub(crate) fn region(&self) -> &Region {

@@ -189,6 +189,12 @@ impl Journal {
         self.put(STATE, state.encode());
     }
 
+    /// Its version, if that is one that we do not know.
+    pub(crate) fn foreign_version(&self) -> Option<u8> {
+        let ([name @ .., version], [ours @ .., our_version]) = (self.get(0).to_le_bytes(), MAGIC.to_le_bytes());
+        (name == ours && version != our_version).then_some(version)
+    }
+
     fn is_ours(&self) -> bool {
         self.get(0) == MAGIC && self.identity == [0, 1, 2, 3].map(|at| self.get(IDENTITY + at))
     }

@@ -246,6 +246,12 @@ impl GuestMemory {
         regions.any(|region| sigbus::is_lost(region.mapping))
     }
 
+    /// The guest addresses of each region.
+    pub(crate) fn spans(&self) -> impl Iterator<Item = std::ops::Range<u64>> {
+        let specs = self.regions.iter().map(|region| region.spec);
+        specs.map(|spec| spec.guest.0..spec.guest.0 + spec.len)
+    }
+
     /// The guest address of what we have mapped at `host`.
     pub(crate) fn address_of(&self, host: *mut u8) -> Option<u64> {
         self.regions.iter().find_map(|region| {

@@ -97,7 +97,7 @@ impl MemoryTable {
         self.log.as_ref().map(|(shape, file, _)| (shape, file))
     }
 
-    fn log_in_use(&self) -> Option<Arc<DirtyLog>> {
+    pub(super) fn log_in_use(&self) -> Option<Arc<DirtyLog>> {
         let (.., log) = self.log.as_ref().filter(|_| self.logging)?;
         Some(log.clone())
     }

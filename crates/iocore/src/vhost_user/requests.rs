@@ -63,6 +63,10 @@ impl Session<'_> {
         if usize::from(shape.num_queues) > self.rings.device().virtqueues() {
             return Err(Error::Malformed(message.request));
         }
+        // A descriptor that is never received would count against our limit, for every tenant.
+        if self.wire.has_unread_replies() {
+            return Err(Error::Deaf);
+        }
         shape.mmap_size = JournalFile::len(shape.num_queues.into(), shape.queue_size);
         shape.mmap_offset = 0;
         let file = journals::create(shape.mmap_size).map_err(|error| Error::Host(error.into()))?;
@@ -101,8 +105,12 @@ impl Session<'_> {
                 }
             }
             Req::SET_LOG_BASE => {
-                self.memory.set_log(message.read(0)?, only_fd(message)?)?;
-                self.share_memory();
+                let old = self.memory.log_in_use();
+self.memory.set_log(message.read(0)?, only_fd(message)?)?;
+self.share_memory();
+if let Some((old, new)) = old.zip(self.memory.log_in_use()) {
+    new.absorb(&old, &self.memory.current());
+}
                 self.rings.reconcile();
                 // Once it has this, the front end gives up its old log.
                 return Ok(Some(message.payload.clone()));

@@ -7,7 +7,7 @@
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::net::Shutdown;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -160,6 +160,13 @@ impl Wire {
             Errno::PIPE | Errno::CONNRESET => Error::Closed,
             _ => Error::Socket(errno.into()),
         })
+    }
+
+    pub(super) fn has_unread_replies(&self) -> bool {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: this request writes one `int`.
+        unsafe { libc::ioctl(self.socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) };
+        bytes > 0
     }
 
     pub(super) fn set_ours(&mut self, is_ours: bool) {

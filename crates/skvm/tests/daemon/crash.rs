@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use skvm_control::status::State;
 use skvm_rig::front::feature::{EVENT_IDX, FLUSH, IN_ORDER, INDIRECT, MERGEABLE, PACKED};
-use skvm_rig::front::{Error, Options};
+use skvm_rig::front::{Error, Options, wire};
 
 use crate::host::{Host, LAYOUTS, Setup};
 use crate::scribe::Scribe;
@@ -125,4 +125,14 @@ fn a_worker_whose_supervisor_is_killed_lets_go_of_its_guests() {
     host.start_again().unwrap();
     scribe.expect_progress();
     assert_eq!(scribe.finish().reconnections, 1);
+}
+
+#[test]
+fn a_front_end_that_leaves_journals_unread_is_disconnected() {
+    let host = Setup::new().cached_disk("d").start();
+    let socket = wire::connect(&host.socket("d")).unwrap();
+    let shape = [0, 0, 128 << 16 | 1_u64].map(u64::to_ne_bytes);
+    let request = wire::message(wire::Request::GET_INFLIGHT_FD, shape.as_flattened());
+    wire::send(&socket, &request.repeat(2), &[]).unwrap();
+    host.expect_failure("d", "does not read our replies");
 }

@@ -119,6 +119,22 @@ fn received_frames_and_both_rings_are_logged_from_the_moment_that_is_asked_for()
 }
 
 #[test]
+fn what_was_marked_before_a_new_log_came_is_in_that_too() {
+    let host = Setup::new().nets(&["a", "b"]).start();
+    let mut a = host.nic("a", 0);
+    let mut b = host.nic_with("b", &small(0), ReceiveBuffers::default());
+    begin(&mut b.connection);
+    // On `cont`, QEMU starts the rings first, and never reads its old log again.
+    b.connection.stop().unwrap();
+    let before = snapshot(&b.connection);
+    b.connection.start().unwrap();
+    (0..20).for_each(|_| a.transmit(&udp("a", "b", 1400).to_frame()));
+    let log = DirtyLog::share(&b.connection).unwrap();
+    b.connection.stop().unwrap();
+    expect_logged(&b.connection, &before, &log, 8);
+}
+
+#[test]
 fn a_device_that_starts_in_mid_migration_waits_for_its_log() {
     let host = Setup::new().cached_disk("d").start();
     let mut disk = Disk::connect(&host.socket("d"), &small(LOG_ALL)).unwrap();

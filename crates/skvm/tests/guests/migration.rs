@@ -103,6 +103,15 @@ fn migrate(keys: &str, disk_keys: &str, qemu_args: &[&str]) {
         .unwrap_err();
     assert!(refusal.to_string().contains("ostcopy"), "{refusal}");
 
+    // A first attempt is cancelled, after the guest has been stopped and continued in it.
+    set_pace(&mut guest, 4096, 0);
+    guest.qmp("migrate", json!({"uri": "exec:cat >/dev/null"})).unwrap();
+    await_migration(&mut guest, |state| state["status"] == "active");
+    for command in ["stop", "cont", "migrate_cancel"] {
+        guest.qmp(command, json!({})).unwrap();
+    }
+    await_migration(&mut guest, |state| state["status"] == "cancelled");
+
     // It all but stops once most memory has been sent. The daemon alone then changes 16 MiB of it.
     let uri = json!({"uri": format!("unix:{}", images.path("stream").display())});
     arrived.qmp("migrate-incoming", uri.clone()).unwrap();
@@ -117,8 +126,8 @@ fn migrate(keys: &str, disk_keys: &str, qemu_args: &[&str]) {
     let fill_cache =
         "sleep 1000 </dev/vdb & exec 4</dev/vdb; dd bs=1M of=/dev/null status=none <&4";
     guest.check(fill_cache).unwrap();
-    await_migration(&mut guest, |state| state["status"] == "active");
-    set_pace(&mut guest, 1 << 30, 2000);
+    source.upgrade(env!("CARGO_BIN_EXE_skvm").as_ref()).unwrap();
+await_migration(&mut guest, |state| state["status"] == "active"); set_pace(&mut guest, 1 << 30, 2000);
     await_migration(&mut guest, |state| state["status"] == "completed");
 
     for name in DEVICES {

@@ -30,6 +30,9 @@ pub fn recover(
     position: u32,
     journal: Option<(&Journal, Keeper)>,
 ) -> Result<u32, RingError> {
+    if let Some(version) = journal.and_then(|(journal, _)| journal.foreign_version()) {
+        return Err(RingError::Journal(version));
+    }
     let claimed = Ring::new(memory, spec, position)?;
     let past = journal.and_then(|(journal, keeper)| {
         let past = journal.read()?;

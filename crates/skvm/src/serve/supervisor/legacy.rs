@@ -57,7 +57,10 @@ impl Legacy {
             Ok(((), fds)) => Ok(fds),
             Err(error) => Err(absent(&error)),
         };
-        let fds: [OwnedFd; 5] = next()?
+        let mut fds = next()?;
+// A later version may leave more.
+fds.truncate(5);
+let fds: [OwnedFd; 5] = fds
             .try_into()
             .map_err(|_| absent(&"descriptors are missing"))?;
         let [will, folder, worker, client, program] = fds;

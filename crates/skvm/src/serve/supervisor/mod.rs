@@ -23,7 +23,9 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
@@ -78,7 +80,9 @@ struct Supervisor {
     control: UnixListener,
     /// The CPUs that the daemon was started on.
     home: Vec<Cpu>,
-    succession: Mutex<Option<Succession>>,
+    /// From the request for an upgrade until the old worker has ended.
+is_upgrading: AtomicBool,
+succession: Mutex<Option<Succession>>,
     succession_bell: OwnedFd,
 }
 
@@ -88,8 +92,12 @@ pub(super) fn succeed() -> Result<(), Failure> {
     // The manager has confined the thread that we began as.
     let _ = cpu::pin_thread(&legacy.will.cpus);
     let (sources, mut legacy) = (legacy.will.sources.clone(), Some(legacy));
-    let config = sources.parse().map_err(Failure::from);
-    let outcome = config.and_then(|config| supervise(sources, config, None, &mut legacy));
+    let serve = || {
+        let config = sources.parse()?;
+        supervise(sources, config, None, &mut legacy)
+    };
+    let outcome = panic::catch_unwind(AssertUnwindSafe(serve));
+    let outcome = outcome.unwrap_or_else(|_| Err(Failure::failed("it has met a bug; see the log")));
     outcome.map_err(|failure| match legacy {
         Some(legacy) => legacy.give_back(failure.to_string()),
         None => failure,
@@ -141,7 +149,7 @@ pub(super) fn supervise(
         epoll,
         control,
         home,
-        succession: Mutex::default(),
+        is_upgrading: AtomicBool::new(false), succession: Mutex::default(),
         succession_bell: new_bell().map_err(failed)?,
     });
     let board = Board::map(board).map_err(failed)?;

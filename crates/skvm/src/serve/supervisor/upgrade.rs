@@ -11,6 +11,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 use std::thread;
 use std::time::Duration;
@@ -22,9 +23,10 @@ use skvm_control::order::Order;
 use skvm_control::upgrade::{CONSENT, Parcel, VERSION, Will};
 use skvm_iocore::{lock, ring_bell};
 
+use super::backing::Backing;
 use super::legacy::{Legacy, write_will};
 use super::worker_link::Link;
-use super::{Supervisor, reload, spawn};
+use super::{Supervisor, reload, spawn, xdp};
 use crate::text::printable;
 
 /// How long the new program has to say whether it can take over.
@@ -41,6 +43,15 @@ pub(super) struct Succession {
 impl Supervisor {
     /// Readies an upgrade, and has the main loop end for it. Returns only if that is not possible.
     pub(super) fn upgrade(&self, program: PathBuf, client: &UnixStream) -> Reply {
+        if self.is_upgrading.swap(true, Relaxed) {
+            return Reply::Failed("another upgrade has not ended; if it takes long, it waits for a disk".into());
+        }
+        let refusal = self.try_upgrade(program, client);
+        self.is_upgrading.store(false, Relaxed);
+        refusal
+    }
+
+    fn try_upgrade(&self, program: PathBuf, client: &UnixStream) -> Reply {
         let _changing = lock(&self.changing);
         let running = self.running();
         let mut will = Will {
@@ -94,25 +105,29 @@ impl Supervisor {
     /// Has our worker take the guests over from that of `legacy`, and then sees that one off.
     pub(super) fn inherit(self: &Arc<Self>, legacy: Legacy) -> io::Result<()> {
         let old = Link::new(legacy.worker, legacy.will.worker);
-        let (parcels, theirs) = UnixStream::pair()?;
+        self.is_upgrading.store(true, Relaxed);
+// It needs new sockets to take a guest's buffers back from a card.
+xdp::open_desk(&old)?;
+let (parcels, theirs) = UnixStream::pair()?;
         old.order(&Order::HandOver, &[theirs.as_fd()]);
         drop(theirs);
-        let mut stranded = Vec::new();
-        let is_ready = self.relay(&parcels, &mut stranded).is_ok();
+        let (lost, stranded) = mpsc::channel();
+let is_ready = self.relay(&parcels, &lost).is_ok();
+drop(lost);
         for switch in self.link.ask_for_names(&Order::Open).unwrap_or_default() {
             self.lookout.pause().forget(&switch);
         }
-        let (client, failure) = (legacy.client, legacy.will.failure);
+        let (this, client, failure) = (self.clone(), legacy.client, legacy.will.failure);
         // A slow disk may take long to let go.
         spawn(move || {
             let reply = match (channel::receive(&parcels), failure) {
                 (_, Some(why)) => Reply::Failed(format!("{why}; the old version goes on")),
-                (Ok((Parcel::Done(left), _)), None) if is_ready => {
-                    stranded.extend(left);
-                    stranded.sort();
-                    stranded.dedup();
+                (Ok((Parcel::Done(mut left), _)), None) if is_ready => {
+left.extend(stranded.try_iter());
+left.sort();
+                    left.dedup();
                     tracing::info!("upgraded to skvm {}", env!("CARGO_PKG_VERSION"));
-                    Reply::Devices(stranded)
+                    Reply::Devices(left)
                 }
                 _ => Reply::Failed(
                     "the new version runs, but the old worker broke off, so front ends connect again".into(),
@@ -121,41 +136,55 @@ impl Supervisor {
             let worker = Pid::from_raw(old.worker().cast_signed());
             let _ = old.socket().shutdown(std::net::Shutdown::Write);
             let _ = worker.map(|pid| waitpid(Some(pid), WaitOptions::empty()));
-            let _ = channel::send(&client, &reply, &[]);
+            this.is_upgrading.store(false, Relaxed);
+let _ = channel::send(&client, &reply, &[]);
         })
     }
 
-    /// Passes each parcel on, and then tells the old worker to stop its rings.
-    fn relay(
-        &self,
-        parcels: &UnixStream,
-        stranded: &mut Vec<String>,
-    ) -> Result<(), channel::Error> {
+    /// Passes each parcel on, and then tells the old worker to stop its rings. The names of devices
+    /// that our worker does not take go to `lost`.
+    fn relay(self: &Arc<Self>, parcels: &UnixStream, lost: &mpsc::Sender<String>) -> Result<(), channel::Error> {
         let running = self.running();
         loop {
-            let (parcel, fds): (_, Vec<OwnedFd>) = channel::receive(parcels)?;
-            let borrowed: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
-            let pass_on = |parcel| self.link.order(&Order::Adopt(parcel), &borrowed) == Reply::Done;
+            let (parcel, fds) = match channel::receive(parcels) {
+                // A later version may have more to pass on.
+                Err(channel::Error::Malformed(_)) => continue,
+                received => received?,
+            };
             match &parcel {
-                Parcel::Device { name, .. } if !pass_on(parcel.clone()) => {
-                    stranded.push(name.clone())
-                }
                 Parcel::Device { name, .. } => {
-                    if let (Some(device), Some(socket)) =
-                        (running.find(name), fds.into_iter().nth(1))
-                    {
-                        self.placement
-                            .attach(device.entrance.position, &socket.into());
+                    let Some(device) = running.find(name).cloned() else {
+                        continue;
+                    };
+                    let has_image = matches!(device.backing, Some(Backing::Image(_))) && !fds.is_empty();
+                    let (this, lost) = (self.clone(), lost.clone());
+                    let adopt = move || {
+                        let _gate = lock(&device.entrance.gate);
+                        if !this.pass_on(parcel, &fds) {
+                            let _ = lost.send(device.name.clone());
+                        } else if let Some(socket) = fds.into_iter().nth(1) {
+                            this.placement.attach(device.entrance.position, &socket.into());
+                        }
+                    };
+                    // The worker reads an image's header, and its storage may not answer.
+                    match has_image {
+                        true => spawn(adopt)?,
+                        false => adopt(),
                     }
                 }
                 Parcel::Uplink(switch) => {
-                    if pass_on(parcel.clone()) {
+                    if self.pass_on(parcel.clone(), &fds) {
                         self.lookout.pause().assume_open(&running.config, switch);
                     }
                 }
                 Parcel::Ready | Parcel::Done(_) => return channel::send(parcels, &parcel, &[]),
             }
         }
+    }
+
+    fn pass_on(&self, parcel: Parcel, fds: &[OwnedFd]) -> bool {
+        let fds: Vec<_> = fds.iter().map(AsFd::as_fd).collect();
+        self.link.order(&Order::Adopt(parcel), &fds) == Reply::Done
     }
 }
 

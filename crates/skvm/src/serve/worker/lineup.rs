@@ -7,7 +7,7 @@ use std::sync::Arc;
 use skvm_control::config::{self, Config, Link};
 use skvm_control::positions::Positions;
 use skvm_control::reload;
-use skvm_iocore::{Engine, Quota, Seat};
+use skvm_iocore::{Engine, Pause, Quota, Seat};
 use skvm_net::{Plug, Port, Switch};
 
 use super::devices::Device;
@@ -70,7 +70,11 @@ impl Lineup {
                 Some(&(_, device)) => device.clone(),
                 None => {
                     let seat = seat(name, positions.devices.get(name), quota(new.share()))?;
-                    Arc::new(Device::new(new, config.socket_of(new), seat))
+                    let device = Device::new(new, config.socket_of(new), seat);
+// A snapshot may be under way.
+let pause = old.get(name).and_then(|it| it.1.endpoint.seat().vitals().pause());
+device.endpoint.set_paused(pause == Some(Pause::Asked))?;
+Arc::new(device)
                 }
             };
             let position = device.endpoint.seat().position();
