@@ -11,6 +11,8 @@ mod open;
 mod options;
 mod qcow2;
 mod request;
+mod restricted;
+mod system_calls;
 mod uring;
 
 pub use disk::{Counters, Disk};
@@ -18,3 +20,5 @@ pub use image::{Image, MAX_FILES};
 pub use open::ImageError;
 pub use options::{DiskOptions, Format, OnError};
 pub use qcow2::{BackingError, HeaderError};
+pub use restricted::{serve_rings, trespass_on_rings};
+pub use system_calls::SYSTEM_CALLS;

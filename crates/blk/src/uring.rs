@@ -1,13 +1,9 @@
 //! One queue's io_uring.
-//!
-//! io_uring bypasses seccomp, so each ring is restricted before it is enabled: to the image's files,
-//! and to the few operations that a disk needs.
 
 use std::io;
 use std::os::fd::{AsRawFd, RawFd};
 use std::time::{Duration, Instant};
 
-use io_uring::register::Restriction;
 use io_uring::squeue::{Entry, Flags};
 use io_uring::types::{Fixed, FsyncFlags};
 use io_uring::{IoUring, opcode};
@@ -25,10 +21,6 @@ const IMAGE: Fixed = Fixed(0);
 /// A cached transfer is copied inside the submitting call. One longer than this goes to a kernel
 /// thread instead.
 const INLINE_LEN: usize = 256 << 10;
-/// `IORING_REGISTER_IOWQ_AFF`, which the library does not export.
-const REGISTER_IOWQ_AFF: u8 = 17;
-/// `IORING_REGISTER_IOWQ_MAX_WORKERS`, likewise.
-const REGISTER_IOWQ_MAX_WORKERS: u8 = 19;
 /// `BLOCK_URING_CMD_DISCARD`, of Linux 6.12.
 const BLOCK_DISCARD: u32 = 0x1200;
 
@@ -68,45 +60,9 @@ pub(crate) struct Uring {
 
 impl Uring {
     pub(crate) fn new(image: &Image) -> io::Result<Self> {
-        let mut plain = IoUring::builder();
-        plain.setup_r_disabled().setup_cqsize(DEPTH);
-        // From Linux 5.19, a completion need not interrupt a core that is polling anyway.
-        let cooperative = plain
-            .clone()
-            .setup_coop_taskrun()
-            .setup_taskrun_flag()
-            .setup_submit_all()
-            .build(DEPTH);
-        let ring = cooperative.or_else(|_| plain.build(DEPTH))?;
-        let operations = [
-            opcode::Read::CODE,
-            opcode::Readv::CODE,
-            opcode::Write::CODE,
-            opcode::Writev::CODE,
-            opcode::Fsync::CODE,
-            opcode::Fallocate::CODE,
-            opcode::Nop::CODE,
-        ];
-        let mut probe = io_uring::Probe::new();
-        ring.submitter().register_probe(&mut probe)?;
-        let discard = probe
-            .is_supported(opcode::UringCmd16::CODE)
-            .then_some(opcode::UringCmd16::CODE);
-        let mut allowed: Vec<_> = operations
-            .into_iter()
-            .chain(discard)
-            .map(Restriction::sqe_op)
-            .collect();
-        allowed.extend([
-            Restriction::sqe_flags_required(Flags::FIXED_FILE.bits()),
-            Restriction::sqe_flags_allowed(Flags::ASYNC.bits()),
-            Restriction::register_op(REGISTER_IOWQ_AFF),
-            Restriction::register_op(REGISTER_IOWQ_MAX_WORKERS),
-        ]);
+        let ring = crate::restricted::ring()?;
         let files: Vec<_> = image.files().map(|file| file.as_raw_fd()).collect();
         ring.submitter().register_files(&files)?;
-        ring.submitter().register_restrictions(&mut allowed)?;
-        ring.submitter().register_enable_rings()?;
         let stalls = Stalls::default();
         Ok(Self {
             ring,

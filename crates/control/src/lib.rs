@@ -12,6 +12,7 @@ pub mod placement;
 pub mod positions;
 pub mod reload;
 pub mod sample;
+pub mod sandbox;
 mod spelling;
 pub mod status;
 pub mod upgrade;

@@ -14,7 +14,8 @@ use crate::sample::QueueId;
 use crate::upgrade::Parcel;
 
 /// All that a worker needs to begin. It comes with the file of the board, where the worker keeps
-/// its lanes' statistics. The worker replies on the same socket.
+/// its lanes' statistics. The worker replies on the same socket, with the desk at which it will
+/// ask for io_urings.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Start {
     /// The devices and switches.

@@ -40,6 +40,9 @@ pub struct Status {
     /// The VMs, their CPUs, and the constraints. The supervisor fills this in.
     #[serde(default)]
     pub placement: crate::placement::report::Report,
+    /// What confines the worker.
+    #[serde(default)]
+    pub sandbox: crate::sandbox::Sandbox,
 }
 
 impl Status {

@@ -18,6 +18,7 @@ mod quota;
 mod ring;
 mod seat;
 mod sync;
+mod system_calls;
 mod vhost_user;
 mod vitals;
 #[cfg_attr(skvm_loom, path = "waiter_model.rs")]
@@ -37,5 +38,6 @@ pub use ring::Ring;
 pub use seat::{Home, MoveError, Seat};
 pub use skvm_vring::Layout;
 pub use sync::{lock, new_bell, ring_bell};
+pub use system_calls::SYSTEM_CALLS;
 pub use vhost_user::handover::{self, Arrival, Departure, Lockstep};
 pub use vitals::{Pause, Vitals};

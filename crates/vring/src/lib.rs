@@ -20,6 +20,7 @@ mod queue;
 mod recovery;
 mod sigbus;
 mod split;
+mod system_calls;
 pub mod word;
 
 pub use atlas::Atlas;
@@ -34,6 +35,7 @@ pub use layout::Layout;
 pub use memory::{GuestMemory, MAX_REGIONS, Region, RegionSpec};
 pub use queue::{MAX_STAGED, Queue, QueueSpec};
 pub use recovery::{Keeper, recover};
+pub use system_calls::SYSTEM_CALLS;
 pub use vm_memory::GuestAddress;
 
 /// Whether the feature numbered `bit` is among `features`.

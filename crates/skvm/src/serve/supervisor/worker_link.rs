@@ -44,7 +44,12 @@ impl Worker {
                 worker.stop();
                 Err(Failure::failed(why))
             }
-            Ok(_) => Ok((worker, link)),
+            Ok((_, mut fds)) => {
+                fds.pop()
+                    .map_or(Ok(()), serve_rings)
+                    .map_err(|error| failed(&error))?;
+                Ok((worker, link))
+            }
             Err(error) => Err(failed(&format_args!("{error} ({})", worker.stop()))),
         }
     }
@@ -71,6 +76,15 @@ impl Worker {
             .wait()
             .map_or_else(|error| error.to_string(), |status| status.to_string())
     }
+}
+
+/// Makes the worker's io_urings, which its sandbox keeps it from making itself.
+fn serve_rings(desk: OwnedFd) -> io::Result<()> {
+    super::spawn(move || {
+        if let Err(error) = skvm_blk::serve_rings(&desk) {
+            tracing::error!("cannot make io_urings any more: {error}; restart skvm");
+        }
+    })
 }
 
 /// The way to the worker, for any thread.

@@ -5,6 +5,8 @@ mod devices;
 mod lineup;
 mod moves;
 mod rates;
+mod sandbox;
+mod trespass;
 mod upgrade;
 mod uplink;
 mod wire;
@@ -23,6 +25,7 @@ use skvm_control::config::Config;
 use skvm_control::message::{Place, Reply, Request};
 use skvm_control::order::{Order, Start};
 use skvm_control::positions::Positions;
+use skvm_control::sandbox::Sandbox;
 use skvm_control::status::{self, Status};
 use skvm_iocore::{Board, Engine, Home, MoveError, Muster, lock};
 
@@ -43,6 +46,7 @@ struct Worker {
     moves: Moves,
     /// In an upgrade, the NICs that cannot receive yet.
     listening: Muster,
+    sandbox: Sandbox,
 }
 
 /// Obeys the supervisor, which is at the other end of standard input, until that closes.
@@ -58,11 +62,14 @@ pub fn work() -> Result<(), Failure> {
             "only `skvm serve` can start a worker: {error}"
         ))
     })?;
-    let worker = Worker::start(start, board);
+    let mut ring_desk = None;
+    let worker = Worker::start(start, board, &mut ring_desk);
     let reply = worker
         .as_ref()
         .map_or_else(|error| Reply::Failed(error.to_string()), |_| Reply::Done);
-    channel::send(&supervisor, &reply, &[]).map_err(Failure::failed)?;
+    let fds = Vec::from_iter(ring_desk.iter().map(AsFd::as_fd));
+    channel::send(&supervisor, &reply, &fds).map_err(Failure::failed)?;
+    drop(ring_desk);
     // The supervisor reports the failure.
     let Ok(worker) = worker else {
         return Ok(());
@@ -95,8 +102,11 @@ pub fn work() -> Result<(), Failure> {
 }
 
 impl Worker {
-    fn start(Start { config, positions }: Start, board: Vec<OwnedFd>) -> io::Result<Arc<Self>> {
-        skvm_host::process::drop_privileges()?;
+    fn start(
+        Start { config, positions }: Start,
+        board: Vec<OwnedFd>,
+        ring_desk: &mut Option<OwnedFd>,
+    ) -> io::Result<Arc<Self>> {
         super::start_logging();
         // A terminal or a service manager signals both processes; we wait for the supervisor.
         for signal in [SIGTERM, SIGINT, SIGHUP] {
@@ -108,6 +118,8 @@ impl Worker {
             report(panic);
             process::abort();
         }));
+        let (sandbox, desk) = sandbox::enter()?;
+        *ring_desk = desk;
         let board = Board::map(board.first().ok_or(io::ErrorKind::InvalidInput)?)?;
         let engine = Engine::start(config.cores.poll, board)?;
         let worker = Arc::new(Self {
@@ -115,6 +127,7 @@ impl Worker {
             lineup: Mutex::default(),
             moves: Moves::default(),
             listening: Muster::default(),
+            sandbox,
         });
         worker.configure(config, &positions)?;
         let noted = worker.clone();
@@ -294,6 +307,10 @@ impl Worker {
             placement: Default::default(),
             supervisor_pid: std::os::unix::process::parent_id(),
             worker_pid: process::id(),
+            sandbox: Sandbox {
+                refused_calls: skvm_sandbox::refusal::count(),
+                ..self.sandbox.clone()
+            },
             io_cores: io_cores.collect(),
             devices: lineup.devices.iter().map(|it| it.status()).collect(),
             uplinks: lineup.uplinks.iter().map(|it| it.status()).collect(),

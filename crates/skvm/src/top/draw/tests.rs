@@ -47,6 +47,7 @@ fn large_host() -> View {
         version: "1.0".into(),
         supervisor_pid: 1,
         worker_pid: 2,
+        sandbox: Default::default(),
         io_cores: (0..64).map(core).collect(),
         devices: Vec::new(),
         uplinks: (0..30).map(uplink).collect(),
