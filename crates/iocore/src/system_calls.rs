@@ -6,6 +6,9 @@ use skvm_sandbox::{Call, Sysno};
 const SO_RCVTIMEO_NEW: i32 = 66;
 const SO_SNDTIMEO_NEW: i32 = 67;
 
+/// Asks whether a socket has unread bytes out.
+const TIOCOUTQ: i32 = 0x5411;
+
 const fn socket_option(call: Sysno, name: i32) -> Call {
     Call::to(call).with(1, libc::SOL_SOCKET).with(2, name)
 }
@@ -37,6 +40,7 @@ pub const SYSTEM_CALLS: &[Call] = &[
     Call::to(Sysno::recvfrom),
     Call::to(Sysno::sendto),
     Call::to(Sysno::shutdown),
+Call::to(Sysno::ioctl).with(1, TIOCOUTQ),
     socket_option(Sysno::getsockopt, libc::SO_PEERCRED),
     socket_option(Sysno::setsockopt, libc::SO_RCVTIMEO),
     socket_option(Sysno::setsockopt, libc::SO_SNDTIMEO),
