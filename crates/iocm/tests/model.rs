@@ -118,7 +118,7 @@ fn a_coarse_grain_gives_what_the_exact_one_does() {
             let guests = vec![Guest::Io(Stream::messages(2048, cycles)); VMS];
             rates(&steady(host, guests), io_cores).work
         });
-        assert_near(coarse, exact, 0.1);
+        assert_near(coarse, exact, 0.05);
     }
 }
 

@@ -92,6 +92,7 @@ impl Machine {
         let longest = longest.fold(0.0, f64::max);
         let fits = |grain: &u32| f64::from(*grain) * longest <= LONGEST_JOB;
         self.grain = (1..=self.host.grain).rev().find(fits).unwrap_or(1);
+        self.scheduler.fairness.set_grain(self.grain);
         for vm in 0..self.vms.len() {
             self.start_guest(vm, guests.get(vm).copied().unwrap_or(Guest::Idle));
         }

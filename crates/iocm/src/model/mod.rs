@@ -23,6 +23,7 @@
 mod agenda;
 mod costs;
 mod engine;
+mod fairness;
 mod guest;
 mod machine;
 mod probe;

@@ -6,11 +6,9 @@ use skvm_control::sample::{Core, Queue, QueueId, READINGS, Sample, Spare, Vcpus}
 use skvm_host::cpu::Cpu;
 
 use super::engine::Tally;
+use super::fairness::KERNEL_TICK;
 use super::machine::{Machine, Role};
 use super::scheduler::{State, ThreadId};
-
-/// The kernel adds to the time of a running thread this often.
-const KERNEL_TICK: f64 = 4e6;
 
 /// The counts at the previous sample.
 pub(super) struct Probe {

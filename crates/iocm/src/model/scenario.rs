@@ -34,7 +34,7 @@ impl Host {
             cpus,
             spell: Duration::from_micros(200),
             noise: 0.05,
-            grain: 16,
+            grain: 8,
         }
     }
 }

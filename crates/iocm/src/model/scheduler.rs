@@ -1,15 +1,12 @@
 //! The kernel's scheduler, with one run queue for all the CPUs that are not I/O cores.
 //!
-//! It is EEVDF, as Linux has it since 6.12. A thread is *eligible* while it has had no more CPU time
-//! than the mean of the runnable ones, and of those the one whose slice ends first runs. Sleep earns
-//! no credit, so a thread that wakes often does not always get a CPU at once.
+//! A thread that wakes gets an idle CPU if there is one. Otherwise [`Fairness`] says who runs.
 
+use super::fairness::{Claim, Fairness};
 use super::machine::{Machine, Role, Timer};
 
 /// A running thread looks for a waiting one this often.
 pub(super) const QUANTUM: f64 = 25e3;
-/// Linux's `base_slice_ns`, which it multiplies by up to four on hosts with more CPUs.
-const BASE_SLICE: f64 = 0.7e6;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum ThreadId {
@@ -37,12 +34,7 @@ pub(super) struct Thread {
     pub(super) wait: f64,
     /// What is left of its job.
     left: f64,
-    /// The CPU time by which the scheduler ranks it.
-    rank: f64,
-    /// The rank at which its time slice ends.
-    deadline: f64,
-    /// The CPU time that it was owed when it went to sleep.
-    lag: f64,
+    claim: Claim,
     /// Where it last ran.
     cpu: usize,
 }
@@ -60,13 +52,9 @@ struct Slice {
 pub(super) struct Scheduler {
     threads: Vec<Thread>,
     slices: Vec<Slice>,
-    /// With their ranks and deadlines.
-    ready: Vec<(f64, f64, ThreadId)>,
+    ready: Vec<(Claim, ThreadId)>,
     idle: Vec<usize>,
-    time_slice: f64,
-    /// How many threads are ready or running, and their mean rank.
-    runnable: f64,
-    mean_rank: f64,
+    pub(super) fairness: Fairness,
 }
 
 impl Scheduler {
@@ -76,9 +64,7 @@ impl Scheduler {
             slices: vec![Slice::default(); cpus],
             ready: Vec::new(),
             idle: (0..shared).collect(),
-            time_slice: BASE_SLICE * f64::from(1 + cpus.clamp(1, 8).ilog2()),
-            runnable: 0.0,
-            mean_rank: 0.0,
+            fairness: Fairness::new(cpus),
         }
     }
 
@@ -89,17 +75,9 @@ impl Scheduler {
         }]
     }
 
-    /// The place in `ready` of the eligible thread with the earliest deadline, if any is eligible,
-    /// and otherwise of that with the least rank.
-    fn best(&self) -> Option<usize> {
-        let key = |at: &usize| match self.ready[*at] {
-            (rank, deadline, _) if rank <= self.mean_rank => (false, deadline),
-            (rank, ..) => (true, rank),
-        };
-        (0..self.ready.len()).min_by(|a, b| {
-            let (a, b) = (key(a), key(b));
-            a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))
-        })
+    /// The place in `ready` of the thread that is to run next.
+    fn best(&self, now: f64) -> Option<usize> {
+        self.fairness.pick(self.ready.iter().map(|it| &it.0), now)
     }
 
     /// When the slice that `cpu` runs began.
@@ -111,52 +89,31 @@ impl Scheduler {
 impl Machine {
     /// Makes a sleeping thread runnable.
     pub(super) fn wake(&mut self, id: ThreadId) {
-        let Scheduler {
-            mean_rank,
-            time_slice,
-            ..
-        } = self.scheduler;
-        let thread = self.thread(id);
-        // A debt shrinks while others run, and a credit stays as it is.
-        thread.rank = if thread.lag > 0.0 {
-            mean_rank - thread.lag
-        } else {
-            thread.rank.max(mean_rank)
-        };
-        thread.deadline = thread.rank + time_slice;
-        let (rank, cpu) = (thread.rank, thread.cpu);
-        self.scheduler.runnable += 1.0;
-        self.scheduler.mean_rank += (rank - mean_rank) / self.scheduler.runnable;
+        let (now, is_alone) = (self.now, !self.scheduler.idle.is_empty());
+        let Thread { claim, cpu, .. } = *self.thread(id);
+        let claim = self.scheduler.fairness.join(claim, is_alone, now);
+        self.thread(id).claim = claim;
         self.enqueue(id);
-
-        // A running thread keeps its CPU for its slice, unless it is no longer eligible.
+        if is_alone {
+            return;
+        }
+        // The thread on its last CPU stays for its slice, unless it is no longer eligible.
         let slices = &self.scheduler.slices;
         let mut cpus = (cpu..slices.len()).chain(0..cpu);
-        if let Some((cpu, running)) = cpus.find_map(|cpu| Some((cpu, slices[cpu].thread?)))
-            && self
-                .scheduler
-                .best()
-                .is_some_and(|at| self.scheduler.ready[at].2 == id)
-            && rank <= self.scheduler.mean_rank
-            && self.thread(running).rank > self.scheduler.mean_rank
-        {
-            self.scheduler.slices[cpu].is_claimed = true;
-        }
+        let Some((cpu, running)) = cpus.find_map(|cpu| Some((cpu, slices[cpu].thread?))) else {
+            return;
+        };
+        let running = self.thread(running).claim;
+        let scheduler = &mut self.scheduler;
+        scheduler.slices[cpu].is_claimed |= !scheduler.fairness.is_eligible(&running, now)
+            && scheduler.fairness.is_eligible(&claim, now)
+            && scheduler.best(now) == Some(scheduler.ready.len() - 1);
     }
 
-    fn fall_asleep(&mut self, id: ThreadId) {
-        let Scheduler {
-            mean_rank,
-            time_slice,
-            ..
-        } = self.scheduler;
-        let thread = self.thread(id);
-        let lag = mean_rank - thread.rank;
-        (thread.state, thread.lag) = (State::Asleep, lag.min(2.0 * time_slice));
-        self.scheduler.runnable -= 1.0;
-        if self.scheduler.runnable > 0.0 {
-            self.scheduler.mean_rank += lag / self.scheduler.runnable;
-        }
+    /// Changes the scheduler's view of a thread.
+    fn rank(&mut self, id: ThreadId, change: fn(&mut Fairness, Claim, f64) -> Claim) {
+        let claim = self.thread(id).claim;
+        self.thread(id).claim = change(&mut self.scheduler.fairness, claim, self.now);
     }
 
     /// Ends the job of a thread that spins, as soon as it runs.
@@ -173,21 +130,20 @@ impl Machine {
     pub(super) fn end_slice(&mut self, cpu: usize) {
         let id = self.account(cpu).expect("an idle CPU has no timer");
         if self.thread(id).left <= 0.0 && !self.next_job(id) {
-            self.fall_asleep(id);
+            self.rank(id, Fairness::stop);
+            self.rank(id, Fairness::leave);
+            self.thread(id).state = State::Asleep;
             return self.pick(cpu);
         }
-        let time_slice = self.scheduler.time_slice;
-        let thread = self.thread(id);
-        let is_over = thread.rank >= thread.deadline;
-        if is_over {
-            thread.deadline = thread.rank + time_slice;
-        }
+        let (now, time_slice) = (self.now, self.scheduler.fairness.time_slice);
+        let is_over = self.thread(id).claim.renew(time_slice, now);
         let is_claimed = std::mem::take(&mut self.scheduler.slices[cpu].is_claimed);
         if (is_over || is_claimed) && !self.scheduler.ready.is_empty() {
-            self.pick(cpu);
+            self.rank(id, Fairness::stop);
             self.enqueue(id);
+            self.pick(cpu);
         } else {
-            self.start_slice(cpu, id, self.now);
+            self.start_slice(cpu, id, now);
         }
     }
 
@@ -197,6 +153,7 @@ impl Machine {
         let slice = &mut self.scheduler.slices[cpu];
         slice.length = (self.now - slice.start).clamp(0.0, slice.length);
         if let Some(id) = self.account(cpu) {
+            self.rank(id, Fairness::stop);
             self.enqueue(id);
         }
         self.scheduler.slices[cpu] = Slice::default();
@@ -225,8 +182,6 @@ impl Machine {
         let thread = self.thread(id);
         thread.left -= length;
         thread.run += length;
-        thread.rank += length;
-        self.scheduler.mean_rank += length / self.scheduler.runnable;
         Some(id)
     }
 
@@ -234,7 +189,7 @@ impl Machine {
         let now = self.now;
         let thread = self.thread(id);
         (thread.state, thread.since) = (State::Ready, now);
-        let entry = (thread.rank, thread.deadline, id);
+        let entry = (thread.claim, id);
         let Scheduler {
             ready,
             idle,
@@ -254,8 +209,8 @@ impl Machine {
 
     fn pick(&mut self, cpu: usize) {
         self.scheduler.slices[cpu].is_claimed = false;
-        if let Some(at) = self.scheduler.best() {
-            let (.., id) = self.scheduler.ready.swap_remove(at);
+        if let Some(at) = self.scheduler.best(self.now) {
+            let (_, id) = self.scheduler.ready.swap_remove(at);
             return self.dispatch(cpu, id, self.now);
         }
         self.scheduler.slices[cpu].thread = None;
@@ -266,6 +221,7 @@ impl Machine {
     fn dispatch(&mut self, cpu: usize, id: ThreadId, start: f64) {
         let switch = self.coarse(self.costs.assumed.switch_ns);
         let is_cold = self.scheduler.slices[cpu].previous.replace(id) != Some(id);
+        self.rank(id, Fairness::start);
         let thread = self.thread(id);
         thread.wait += (start - thread.since).max(0.0);
         (thread.state, thread.since, thread.cpu) = (State::Running(cpu), start, cpu);
