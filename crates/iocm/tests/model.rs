@@ -83,6 +83,13 @@ fn saturated_io_cores_serve_what_their_cycles_allow() {
 }
 
 #[test]
+fn an_io_core_is_shared_by_time_and_not_by_frames() {
+    let guests = [11_000, 44_000].map(|cycles| Guest::Io(Stream::messages(2048, cycles)));
+    let served = rates(&steady(quiet(4), guests.into()), 1).operations_per_second;
+    assert_near(served, 0.5e9 / 5_150.0 + 0.5e9 / 20_150.0, 0.03);
+}
+
+#[test]
 fn an_io_core_is_taken_from_guests_that_compute() {
     let scenario = steady(quiet(8), vec![Guest::Compute; VMS]);
     assert_near(rates(&scenario, 0).work, 8.0, 0.03);

@@ -8,6 +8,8 @@ use super::scheduler::{State, ThreadId};
 
 /// The most frames that the engine takes from a queue in one turn.
 pub(super) const BATCH: u32 = 32;
+/// How far a queue's time on an I/O core may be ahead of another's, or behind it.
+const SLACK: f64 = 20e3;
 
 /// A queue's counts since the start.
 #[derive(Clone, Copy, Default)]
@@ -34,6 +36,8 @@ pub(super) struct Ring {
     moving: bool,
     waiting_since: f64,
     worked: f64,
+    /// The time that it has had of its I/O core. Idleness earns no credit.
+    virtual_time: f64,
 }
 
 impl Ring {
@@ -48,6 +52,8 @@ pub(super) struct IoCore {
     queues: Vec<usize>,
     /// Where in `queues` the round goes on.
     next: usize,
+    /// The least virtual time of the queues that last had work.
+    floor: f64,
     /// The VM that has its turn, and the turn's length.
     turn: Option<(usize, f64)>,
     /// When it ran out of work; `None` while its timer is set.
@@ -92,21 +98,27 @@ impl Machine {
         ring.taken_by_thread.then(|| self.start_turn(vm))
     }
 
-    /// Ends an I/O core's turn, and starts that of the next queue with work.
+    /// Ends an I/O core's turn, and starts that of the next queue that has work and is not ahead.
     pub(super) fn poll(&mut self, cpu: usize) {
-        let free = self.now + self.end_core_turn(cpu);
+        let (free, slack) = (self.now + self.end_core_turn(cpu), self.coarse(SLACK));
         let Role::Io(core) = &mut self.roles[cpu] else {
             return;
         };
         let count = core.queues.len();
-        let mut round = (core.next..count).chain(0..core.next.min(count));
-        let Some(at) = round.find(|&at| self.vms[core.queues[at]].ring.is_ready()) else {
+        let round = (core.next..count).chain(0..core.next.min(count));
+        let rings = round.map(|at| (at, &self.vms[core.queues[at]].ring));
+        let mut ready = rings.filter(|(_, ring)| ring.is_ready());
+        let times = ready.clone().map(|(_, ring)| ring.virtual_time);
+        let floor = core.floor.max(times.fold(f64::INFINITY, f64::min));
+        let Some((at, _)) = ready.find(|(_, ring)| ring.virtual_time <= floor + slack) else {
             core.idle_since = Some(free);
             return self.set(Timer::Cpu(cpu), f64::INFINITY);
         };
-        core.next = at + 1;
+        (core.next, core.floor) = (at + 1, floor);
         let vm = core.queues[at];
         let length = self.start_turn(vm);
+        let ring = &mut self.vms[vm].ring;
+        ring.virtual_time = ring.virtual_time.max(floor - slack) + length;
         if let Role::Io(core) = &mut self.roles[cpu] {
             core.turn = Some((vm, length));
         }
@@ -152,6 +164,7 @@ impl Machine {
 
     pub(super) fn seat(&mut self, vm: usize, to: Option<usize>) {
         let from = std::mem::replace(&mut self.vms[vm].ring.core, to);
+        self.vms[vm].ring.virtual_time = 0.0;
         if let Some(Role::Io(core)) = from.map(|cpu| &mut self.roles[cpu]) {
             core.queues.retain(|&other| other != vm);
         }
