@@ -2,12 +2,11 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use skvm_control::placement::report::Standing;
 use skvm_control::status::{Decision, Status};
 
 use crate::text::{count, printable};
 
-/// In place of an empty table of cores.
-pub const NO_CORES: &str = "No I/O cores: each device has a thread of its own.";
 /// In place of an empty table of devices.
 pub const NO_DEVICES: &str = "No devices: add a [[net]] or a [[disk]] to the config.";
 
@@ -61,6 +60,34 @@ pub fn manager(status: &Status) -> String {
         manager.aim,
         target.unwrap_or_default()
     )
+}
+
+/// In place of an empty table of cores.
+pub fn no_cores(status: &Status) -> String {
+    let is_barred = status.manager.max > 0 && status.placement.spare_cpus.is_empty();
+    let why = if is_barred {
+        " No CPU is spare for one."
+    } else {
+        ""
+    };
+    format!("No I/O cores: each device has a thread of its own.{why}")
+}
+
+/// What has stopped, and the first constraint that is broken.
+pub fn alarms(status: &Status) -> Vec<String> {
+    let (manager, placement) = (&status.manager, &status.placement);
+    let mut unmet = placement
+        .constraints
+        .iter()
+        .filter(|it| it.state == Standing::Unmet);
+    let alarms = [
+        (manager.failure.as_ref()).map(|why| format!("The manager has stopped: {why}")),
+        (placement.failure.as_ref()).map(|why| format!("Placement has stopped: {why}")),
+        unmet
+            .next()
+            .map(|it| format!("`{}` is not met; see `skvm placement`", it.constraint)),
+    ];
+    alarms.iter().flatten().map(|it| printable(it)).collect()
 }
 
 /// The load on the guests' CPUs.

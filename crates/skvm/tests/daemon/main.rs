@@ -2,18 +2,28 @@
 
 // What the tests stand on.
 mod host;
+mod operator;
 mod packet_socket;
 mod root;
+mod scribe;
 mod traffic;
 mod worker;
 
 // The tests, by feature.
+mod away;
 mod churn;
+mod crash;
+mod dirty_log;
+mod compat;
+mod connect;
 mod disk;
+mod drop_ins;
 mod engine;
 mod fairness;
+mod hooks;
 mod hostile_front_end;
 mod hostile_guest;
+mod leaks;
 mod lifecycle;
 mod load;
 mod locks;
@@ -21,6 +31,10 @@ mod manager;
 mod memory;
 mod offload;
 mod receive;
+mod recording;
+mod recording;
+mod reload;
+mod reload_refused;
 mod rings;
 mod storage;
 mod switch;

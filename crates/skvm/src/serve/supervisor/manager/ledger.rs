@@ -1,8 +1,10 @@
 //! What the manager has seen and done, kept for `status`.
 
+use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
 use skvm_control::config::Cores;
+use skvm_control::positions::Positions;
 use skvm_control::sample::{Aim, Change, Sample};
 use skvm_control::status::{self, LATEST_DECISIONS, Service, Status, VcpuLoad};
 use skvm_host::cpu;
@@ -16,7 +18,6 @@ struct DeviceSums {
     busy: Duration,
     delay: Duration,
     batches: u64,
-    throttled_samples: u64,
 }
 
 /// All samples up to some moment, added up.
@@ -36,14 +37,10 @@ pub(in crate::serve::supervisor) struct Ledger {
 }
 
 impl Ledger {
-    pub(in crate::serve::supervisor) fn new(cores: &Cores, devices: usize) -> Self {
+    pub(in crate::serve::supervisor) fn new(cores: &Cores) -> Self {
         let (aim, target) = match cores.aim {
             Aim::Throughput => ("throughput", None),
             Aim::Latency(target) => ("latency", target.as_micros().try_into().ok()),
-        };
-        let sums = Sums {
-            devices: vec![DeviceSums::default(); devices],
-            ..Sums::default()
         };
         Self {
             report: status::Manager {
@@ -57,8 +54,8 @@ impl Ledger {
                     .collect(),
                 ..status::Manager::default()
             },
-            noted: [sums.clone(), sums.clone()],
-            sums,
+            noted: Default::default(),
+            sums: Sums::default(),
         }
     }
 
@@ -71,16 +68,30 @@ impl Ledger {
         sums.run = sums.run.saturating_add(sample.vcpus.run);
         sums.wait = sums.wait.saturating_add(sample.vcpus.wait);
         for queue in &sample.queues {
-            let device = &mut sums.devices[queue.id.device as usize];
+            let position = queue.id.device as usize;
+            if sums.devices.len() <= position {
+                sums.devices.resize(position + 1, DeviceSums::default());
+            }
+            let device = &mut sums.devices[position];
             device.busy = device.busy.saturating_add(queue.busy);
             device.delay = device.delay.saturating_add(queue.delay);
             device.batches = device.batches.saturating_add(queue.batches);
-            device.throttled_samples += u64::from(queue.throttled);
         }
         if sums.elapsed - self.noted[1].elapsed >= INTERVAL {
             self.noted.swap(0, 1);
             self.noted[1] = sums.clone();
             self.report.cpu_ns = nanos(cpu_time());
+        }
+    }
+
+    /// Drops the sums of the devices at `positions`, which have gone.
+    pub(in crate::serve::supervisor) fn forget(&mut self, positions: &[u32]) {
+        for sums in self.noted.iter_mut().chain([&mut self.sums]) {
+            for &position in positions {
+                if let Some(device) = sums.devices.get_mut(position as usize) {
+                    *device = DeviceSums::default();
+                }
+            }
         }
     }
 
@@ -113,8 +124,18 @@ impl Ledger {
         });
     }
 
+    /// Notes that no more samples will come, so that the last means do not pass for the present.
+    pub(super) fn fail(&mut self, why: String) {
+        self.report.failure = Some(why);
+        self.noted = [self.sums.clone(), self.sums.clone()];
+    }
+
     /// Fills in what the worker's status leaves to the manager.
-    pub(in crate::serve::supervisor) fn complete(&self, status: &mut Status) {
+    pub(in crate::serve::supervisor) fn complete(
+        &self,
+        status: &mut Status,
+        positions: &Positions,
+    ) {
         let (now, then) = (&self.sums, &self.noted[0]);
         let span = (now.elapsed - then.elapsed).max(Duration::from_millis(1));
         let share = |now: Duration, then| rounded((now - then).div_duration_f64(span));
@@ -126,15 +147,36 @@ impl Ledger {
             },
             ..self.report.clone()
         };
-        let devices = status.devices.iter_mut().map(|it| &mut it.service);
-        let services = devices.chain(status.uplinks.iter_mut().map(|it| &mut it.service));
-        for ((service, now), then) in services.zip(&now.devices).zip(&then.devices) {
+        let vms = status.placement.vms.iter().filter(|vm| vm.throttled);
+        let throttled: BTreeSet<_> = vms.flat_map(|vm| &vm.devices).collect();
+        let devices = status.devices.iter_mut().map(|it| {
+            let (position, throttled) = (
+                positions.devices.get(&it.name),
+                throttled.contains(&it.name),
+            );
+            (&mut it.service, &it.rates, position, throttled)
+        });
+        let uplinks = status.uplinks.iter_mut();
+        let uplinks = uplinks.map(|it| {
+            (
+                &mut it.service,
+                &it.rates,
+                positions.uplinks.get(&it.switch),
+                false,
+            )
+        });
+        for (service, rates, position, throttled) in devices.chain(uplinks) {
+            let [now, then] = [now, then].map(|sums| {
+                let sums = position.and_then(|&it| sums.devices.get(it as usize));
+                sums.copied().unwrap_or_default()
+            });
             let (batches, delay) = (now.batches - then.batches, now.delay - then.delay);
             *service = Service {
                 busy: share(now.busy, then.busy),
                 delay_us: (batches > 0)
                     .then(|| rounded(delay.as_secs_f64() * 1e6 / batches as f64)),
-                throttled: now.throttled_samples > then.throttled_samples,
+                limited: rates.get("holds").is_some_and(|&rate| rate > 0.0),
+                throttled,
                 batches: now.batches,
                 delay_ns: nanos(now.delay),
             };
