@@ -169,6 +169,8 @@ fn bad_input_is_refused_with_its_cause() {
     folder.write("typo", COSTS.replace("byte_ns", "bytes_ns"));
     for (arguments, cause) in [
         ("size", "sizes"),
+        ("costs", "skvm model replay FILE"),
+        ("absent.rec", "skvm model replay FILE"),
         ("--plot a.pdf", ".svg or .png"),
         ("--plot absent/a.svg", "no folder absent"),
         ("--min 5", "above --max 4"),

@@ -4,12 +4,14 @@ mod figures;
 mod replay;
 mod tables;
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
+use clap::error::{ContextKind, ContextValue};
 use clap::value_parser;
 use indicatif::ProgressBar;
 use serde::Serialize;
@@ -43,7 +45,7 @@ pub struct Command {
     #[command(subcommand)]
     replay: Option<Subcommand>,
     /// What to run
-    #[arg(default_value = "changing", value_parser = experiments(), ignore_case = true)]
+    #[arg(default_value = "changing", value_parser = ExperimentName, ignore_case = true)]
     experiment: Experiment,
     /// The CPUs of each modelled host
     #[arg(long, value_name = "N,…", value_delimiter = ',', default_value = "8,16", value_parser = value_parser!(u16).range(1..=256))]
@@ -94,14 +96,42 @@ struct Outputs {
     json: bool,
 }
 
-fn experiments() -> impl TypedValueParser<Value = Experiment> {
-    PossibleValuesParser::new(Experiment::ALL.map(Experiment::name)).map(|name| {
+/// Parses the name of an experiment. Whoever names a file there means to replay it.
+#[derive(Clone)]
+struct ExperimentName;
+
+impl TypedValueParser for ExperimentName {
+    type Value = Experiment;
+
+    fn parse_ref(
+        &self,
+        command: &clap::Command,
+        argument: Option<&clap::Arg>,
+        value: &OsStr,
+    ) -> Result<Experiment, clap::Error> {
+        let names = PossibleValuesParser::new(Experiment::ALL.map(Experiment::name));
+        let name = names
+            .parse_ref(command, argument, value)
+            .map_err(|mut error| {
+                let path = Path::new(value);
+                if path.exists() || path.extension().is_some() || path.components().count() > 1 {
+                    let tip = "to replay a recording, run `skvm model replay FILE`";
+                    error.insert(
+                        ContextKind::Suggested,
+                        ContextValue::StyledStrs(vec![tip.into()]),
+                    );
+                }
+                error
+            })?;
         let is_named = |experiment: &Experiment| experiment.name().eq_ignore_ascii_case(&name);
-        Experiment::ALL
-            .into_iter()
-            .find(is_named)
-            .expect("clap has checked the name")
-    })
+        let experiment = Experiment::ALL.into_iter().find(is_named);
+        Ok(experiment.expect("clap has checked the name"))
+    }
+
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        let names = Experiment::ALL.into_iter().map(Experiment::name);
+        Some(Box::new(names.map(PossibleValue::new)))
+    }
 }
 
 #[derive(Serialize)]
@@ -123,10 +153,7 @@ impl Command {
         }
         let plan = self.plan()?;
         if let Some(path) = &self.record {
-            record(&plan, path).map_err(|error| match (error.kind(), path.display()) {
- (io::ErrorKind::AlreadyExists, path) => Failure::usage(format!("{path} exists; name a new file, or replay that one with `skvm model replay {path}`")),
- (_, path) => Failure::failed(format!("cannot write {path}: {error}")),
-})?;
+            record(&plan, path).map_err(|error| cannot_record(path, &error))?;
         }
         let bar = ProgressBar::new(plan.scenarios().len() as u64);
         let report = plan.run(|| {
@@ -201,6 +228,16 @@ fn read_costs(path: &Path) -> Result<Costs, Failure> {
     }
     let text = String::from_utf8(bytes).map_err(|_| refuse(&"it is not UTF-8; save it as that"))?;
     Costs::parse(&text).map_err(|error| refuse(&error))
+}
+
+fn cannot_record(path: &Path, error: &io::Error) -> Failure {
+    let path = path.display();
+    match error.kind() {
+        io::ErrorKind::AlreadyExists => Failure::usage(format!(
+            "{path} exists; name a new file, or replay that one with `skvm model replay {path}`"
+        )),
+        _ => Failure::failed(format!("cannot write {path}: {error}")),
+    }
 }
 
 fn record(plan: &Plan, path: &Path) -> io::Result<()> {
