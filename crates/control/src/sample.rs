@@ -13,8 +13,14 @@ pub const TICK: Duration = Duration::from_millis(10);
 pub const SLOW_TICK: Duration = Duration::from_millis(50);
 /// How long a host must have had no I/O for that.
 pub const IDLE: Duration = Duration::from_millis(500);
-/// The most vCPU threads, and the most of the devices' own threads, that are read for one sample.
+/// The most of the devices' own threads that are read for one sample.
 pub const READINGS: usize = 12;
+
+/// How many of this many vCPU `threads` are read for one sample: as many as that, or enough to get
+/// round them all in half a second.
+pub fn vcpu_readings(threads: usize) -> usize {
+    threads.min(READINGS.max(threads.div_ceil(50)))
+}
 
 /// What the manager strives for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -27,7 +33,9 @@ pub enum Aim {
 }
 
 /// A transmit queue, a request queue or a tap: the smallest thing that can move.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
 pub struct QueueId {
     /// The device's [position](crate::positions::Positions).
     pub device: u32,
@@ -70,12 +78,32 @@ pub struct Spare {
     pub node: u32,
 }
 
-/// The vCPU threads of all VMs, together. The kernel adds to the times of a running thread only at
-/// its own ticks, which may be 4 ms apart, and a large host's threads are read in turn.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+/// The vCPU threads of all VMs. The kernel adds to the times of a running thread only at its own
+/// ticks, which may be 4 ms apart.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Vcpus {
     /// How many CPUs they may run on.
     pub cpus: usize,
+    /// A large host's threads are read in turn, and each is taken to go on as it did between its
+    /// last two readings. The oldest of those was this long before the previous sample.
+    pub age: Duration,
+    /// Each VM's. Their order may change from one sample to the next.
+    pub vms: Vec<Vm>,
+}
+
+impl Vcpus {
+    /// The times of all VMs, together.
+    pub fn total(&self) -> Vm {
+        self.vms.iter().fold(Vm::default(), |sum, vm| Vm {
+            run: sum.run.saturating_add(vm.run),
+            wait: sum.wait.saturating_add(vm.wait),
+        })
+    }
+}
+
+/// The vCPU threads of one VM, together.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vm {
     /// Their time on a CPU.
     pub run: Duration,
     /// Their time in a run queue.
@@ -95,6 +123,8 @@ pub struct Queue {
     pub throttled: bool,
     /// The NUMA node of its guest, if that is on one.
     pub node: Option<u32>,
+    /// Its guest's position in [`Vcpus::vms`], if that has been found.
+    pub vm: Option<u32>,
     /// The CPU time spent on it. On its own thread, that includes going to sleep and waking.
     pub busy: Duration,
     /// The frames or requests served.
@@ -106,6 +136,8 @@ pub struct Queue {
     /// How long those turns were waited for, together: for the thread's other queues, or in the
     /// kernel's run queue. Divided by `batches`, this is the mean queueing delay.
     pub delay: Duration,
+    /// How often its device's own thread was given a CPU for it.
+    pub wakes: u64,
 }
 
 /// What the manager asks for. It is carried out in the order of the fields.

@@ -69,7 +69,7 @@ fn thresholds() -> impl FnMut(&Sample) -> Option<Change> {
         let busy: f64 = sample.queues.iter().map(|it| it.busy.as_secs_f64()).sum();
         let io_is_loaded = busy > 0.9 * cores as f64 * elapsed;
         let vcpus_are_loaded =
-            sample.vcpus.run.as_secs_f64() > 0.9 * sample.vcpus.cpus as f64 * elapsed;
+            sample.vcpus.total().run.as_secs_f64() > 0.9 * sample.vcpus.cpus as f64 * elapsed;
         let mut cpus: Vec<_> = sample.cores.iter().map(|core| core.cpu).collect();
         let mut change = Change::default();
         match (io_is_loaded, vcpus_are_loaded) {
@@ -90,7 +90,7 @@ fn thresholds() -> impl FnMut(&Sample) -> Option<Change> {
 #[test]
 fn thresholds_without_regret_flap_or_stay_wrong_where_the_policy_does_not() {
     let (mut worst_share, mut most_decisions) = (1.0_f64, 0);
-    for cycles in [250, 1000, 2000, 10_000] {
+    for cycles in [500, 1000, 2000, 10_000] {
         let scenario = scenario(Host::new(8), [(3000, streams(cycles))]);
         let naive = scenario.run(&Costs::default(), 0, thresholds());
         let ours = managed(&scenario, &SETTINGS);
@@ -236,6 +236,63 @@ fn one_guest_that_swings_neither_makes_it_flap_nor_costs_the_others() {
             work(&trace) / work(&fixed)
         );
     }
+}
+
+#[test]
+fn noise_that_passes_for_ever_new_loads_does_not_keep_it_flapping() {
+    for gust in [30, 100, 300] {
+        // The host's speed often halves or doubles from one gust to the next.
+        let host = Host {
+            noise: 0.8,
+            gust: ms(gust),
+            ..Host::new(8)
+        };
+        let trace = managed(&scenario(host, [(60_000, streams(1000))]), &SETTINGS);
+        let late = trace
+            .steps
+            .iter()
+            .filter(|it| it.changed && it.end > ms(30_000))
+            .count();
+        assert!(late <= 12, "gusts of {gust} ms: {late} decisions in 30 s");
+    }
+}
+
+#[test]
+fn it_tells_guests_that_compute_from_those_that_wait_for_io() {
+    let mut guests = streams(2500);
+    guests[..3].fill(Guest::Compute);
+    for guest in &mut guests[3..6] {
+        *guest = Guest::Io(Stream::messages(2048, 300));
+    }
+    let contest = Contest::new(
+        scenario(Host::new(8), [(1500, guests)]),
+        &Costs::default(),
+        4,
+    );
+    let trace = managed(&contest.scenario, &SETTINGS);
+    assert!(contest.settling(&trace, 0) <= ms(200));
+    assert!(contest.share(&trace, 0) > 0.97);
+}
+
+#[test]
+fn on_a_large_host_a_trial_waits_until_every_vcpu_has_been_read_again() {
+    // Twelve are read at a time, and each twice: once to end the old split, once for the new one.
+    let mut guests = streams(1000);
+    guests.extend([Guest::Idle; 108]);
+    let trace = managed(
+        &scenario(
+            Host::new(8),
+            [(500, streams(35_000)), (500, streams(0)), (2000, guests)],
+        ),
+        &SETTINGS,
+    );
+    let changes = trace.steps.iter().enumerate().filter(|it| it.1.changed);
+    let ticks: Vec<_> = changes.map(|it| it.0).collect();
+    assert!(
+        ticks.len() > 1 && ticks.windows(2).all(|it| it[1] - it[0] >= 20),
+        "{ticks:?}"
+    );
+    assert_eq!(trace.steps.last().unwrap().io_cores, 2);
 }
 
 #[test]

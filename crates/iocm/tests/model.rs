@@ -154,7 +154,7 @@ fn samples_add_up_to_the_hosts_time_and_show_each_change() {
         }
     });
     let total = |time: fn(&Sample) -> Duration| samples[..20].iter().map(time).sum::<Duration>();
-    let used = total(|it| it.vcpus.run + it.queues.iter().map(|queue| queue.busy).sum());
+    let used = total(|it| it.vcpus.total().run + it.queues.iter().map(|queue| queue.busy).sum());
     assert_near(
         used.as_secs_f64(),
         8.0 * total(|it| it.elapsed).as_secs_f64(),

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use proptest::prelude::*;
-use skvm_control::sample::{Aim, Change, Core, Queue, QueueId, Sample, Spare, TICK, Vcpus};
+use skvm_control::sample::{Aim, Change, Core, Queue, QueueId, Sample, Spare, TICK, Vcpus, Vm};
 use skvm_host::cpu::Cpu;
 use skvm_iocm::recording::{Reader, Writer};
 use skvm_iocm::{Decision, Kind, Memory, Settings, decide};
@@ -33,11 +33,13 @@ fn queue(device: u32, core: Option<Cpu>) -> Queue {
         pinned: false,
         throttled: false,
         node: None,
+        vm: None,
         busy: Duration::ZERO,
         operations: 0,
         bytes: 0,
         batches: 0,
         delay: Duration::ZERO,
+        wakes: 0,
     }
 }
 
@@ -293,8 +295,11 @@ fn any_sample() -> impl Strategy<Value = Sample> {
     let queues = prop::collection::vec((flags, any_time(), count(), count(), any_time()), 0..6);
     let vcpus = (
         prop_oneof![0..8_usize, any::<usize>()],
-        any_time(),
-        any_time(),
+        prop_oneof![3 => Just(Duration::ZERO), 1 => any_time()],
+        prop::collection::vec(
+            (any_time(), any_time()).prop_map(|(run, wait)| Vm { run, wait }),
+            0..4,
+        ),
     );
     (
         any_time(),
@@ -304,7 +309,7 @@ fn any_sample() -> impl Strategy<Value = Sample> {
         vcpus,
         queues,
     )
-        .prop_map(|(elapsed, cores, spare, busy, (cpus, run, wait), queues)| {
+        .prop_map(|(elapsed, cores, spare, busy, (cpus, age, vms), queues)| {
             let queue = |(
                 device,
                 ((core, pinned, throttled, node), busy, operations, batches, delay),
@@ -315,6 +320,8 @@ fn any_sample() -> impl Strategy<Value = Sample> {
                 busy,
                 operations,
                 bytes: operations,
+                vm: Some(device / 2),
+                wakes: batches,
                 batches,
                 delay,
                 ..queue(device, core.map(Cpu))
@@ -336,7 +343,7 @@ fn any_sample() -> impl Strategy<Value = Sample> {
                         node: node(cpu),
                     })
                     .collect(),
-                vcpus: Vcpus { cpus, run, wait },
+                vcpus: Vcpus { cpus, age, vms },
                 queues: (0..).zip(queues).map(queue).collect(),
             }
         })

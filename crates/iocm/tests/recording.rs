@@ -42,7 +42,8 @@ fn version_one_reads_as_documented_even_with_a_bom_and_crlf() {
             (9000, 576_000, 300)
         );
         assert_eq!((silent.pinned, silent.operations), (true, 0));
-        assert_eq!((sample.vcpus.run.as_millis(), decision), (52, None));
+        assert_eq!((busy.vm, sample.vcpus.age.as_millis()), (Some(1), 20));
+        assert_eq!((sample.vcpus.total().run.as_millis(), decision), (52, None));
         let decision = reader.read().unwrap().unwrap().1.unwrap();
         assert_eq!(decision.kind, Kind::AddCore);
         assert_eq!(

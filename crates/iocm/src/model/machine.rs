@@ -4,7 +4,7 @@ use super::agenda::Agenda;
 use super::engine::{BATCH, IoCore, Ring};
 use super::guest::Driver;
 use super::scheduler::{Scheduler, Thread, ThreadId};
-use super::weather::{self, Weather};
+use super::weather::Weather;
 use super::{Costs, Guest, Host};
 
 /// The grain is lowered until no job is longer, since a job is counted only when it ends.
@@ -121,7 +121,8 @@ impl Machine {
                 }
                 Timer::Weather => {
                     self.weather.change();
-                    self.agenda.set(slot, time + weather::PERIOD);
+                    let gust = self.host.gust.as_nanos() as f64;
+                    self.agenda.set(slot, time + gust.max(1e6));
                 }
             }
         }

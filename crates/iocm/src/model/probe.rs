@@ -2,22 +2,33 @@
 
 use std::time::Duration;
 
-use skvm_control::sample::{Core, Queue, QueueId, READINGS, Sample, Spare, Vcpus};
+use skvm_control::sample::{Core, Queue, QueueId, Sample, Spare, Vcpus, Vm, vcpu_readings};
 use skvm_host::cpu::Cpu;
 
 use super::engine::Tally;
 use super::fairness::KERNEL_TICK;
 use super::machine::{Machine, Role};
-use super::scheduler::{State, ThreadId};
+use super::scheduler::{State, Thread, ThreadId};
 
 /// The counts at the previous sample.
 pub(super) struct Probe {
     time: f64,
     cores: Vec<f64>,
-    queues: Vec<Tally>,
-    /// Each vCPU's run time and wait.
-    vcpus: Vec<[f64; 2]>,
+    /// With the slices of each one's own thread.
+    queues: Vec<(Tally, u64)>,
+    vcpus: Vec<Reading>,
     next_vcpu: usize,
+}
+
+/// The last look at a vCPU's clock.
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    /// When it was taken, and when the one before it was.
+    at: f64,
+    since: f64,
+    /// The run time and the wait, and their shares of the time between the two.
+    times: [f64; 2],
+    shares: [f64; 2],
 }
 
 impl Probe {
@@ -25,8 +36,8 @@ impl Probe {
         Self {
             time: 0.0,
             cores: vec![0.0; machine.roles.len()],
-            queues: vec![Tally::default(); machine.vms.len()],
-            vcpus: vec![[0.0; 2]; machine.vms.len()],
+            queues: vec![Default::default(); machine.vms.len()],
+            vcpus: vec![Reading::default(); machine.vms.len()],
             next_vcpu: 0,
         }
     }
@@ -47,10 +58,10 @@ impl Probe {
         spare.reverse();
         spare.pop();
         Sample {
+            vcpus: self.vcpus(machine),
             elapsed: rise(&mut self.time, machine.now),
             cores,
             spare,
-            vcpus: self.vcpus(machine),
             queues: (0..)
                 .zip(&mut self.queues)
                 .map(|(device, seen)| queue(machine, device, seen))
@@ -59,24 +70,44 @@ impl Probe {
     }
 
     fn vcpus(&mut self, machine: &mut Machine) -> Vcpus {
-        let mut vcpus = Vcpus {
-            cpus: machine.shared_cpus(),
-            ..Vcpus::default()
-        };
-        for _ in 0..self.vcpus.len().min(READINGS) {
-            let vm = self.next_vcpu;
-            self.next_vcpu = (vm + 1) % self.vcpus.len();
-            let [run, wait] = &mut self.vcpus[vm];
-            vcpus.run += rise(run, visible_run(machine, ThreadId::Vcpu(vm)));
-            vcpus.wait += rise(wait, machine.thread(ThreadId::Vcpu(vm)).wait);
+        for _ in 0..vcpu_readings(self.vcpus.len()) {
+            let (id, last) = (ThreadId::Vcpu(self.next_vcpu), self.vcpus[self.next_vcpu]);
+            let seen = [visible_run(machine, id), machine.thread(id).wait];
+            let times = [0, 1].map(|it| seen[it].max(last.times[it]));
+            self.vcpus[self.next_vcpu] = Reading {
+                at: machine.now,
+                since: last.at,
+                times,
+                shares: [0, 1].map(|it| (times[it] - last.times[it]) / (machine.now - last.at)),
+            };
+            self.next_vcpu = (self.next_vcpu + 1) % self.vcpus.len();
         }
-        vcpus
+        let oldest = self
+            .vcpus
+            .iter()
+            .map(|it| it.since)
+            .fold(self.time, f64::min);
+        let vm = |it: &Reading| {
+            let [run, wait] = it
+                .shares
+                .map(|share| duration(share * (machine.now - self.time)));
+            Vm { run, wait }
+        };
+        Vcpus {
+            cpus: machine.shared_cpus(),
+            age: duration(self.time - oldest),
+            vms: self.vcpus.iter().map(vm).collect(),
+        }
     }
 }
 
-fn queue(machine: &mut Machine, device: u32, seen: &mut Tally) -> Queue {
+fn queue(machine: &mut Machine, device: u32, (seen, seen_slices): &mut (Tally, u64)) -> Queue {
     let vm = device as usize;
-    let on_thread = machine.thread(ThreadId::Device(vm)).run;
+    let Thread {
+        run: on_thread,
+        slices,
+        ..
+    } = *machine.thread(ThreadId::Device(vm));
     let ring = &machine.vms[vm].ring;
     let count = |seen: &mut u64, now| now - std::mem::replace(seen, now);
     Queue {
@@ -85,11 +116,13 @@ fn queue(machine: &mut Machine, device: u32, seen: &mut Tally) -> Queue {
         pinned: false,
         throttled: false,
         node: None,
+        vm: Some(device),
         busy: rise(&mut seen.busy, ring.tally.busy + on_thread),
         operations: count(&mut seen.operations, ring.tally.operations),
         bytes: count(&mut seen.bytes, ring.tally.bytes),
         batches: count(&mut seen.batches, ring.tally.batches),
         delay: rise(&mut seen.delay, ring.tally.delay),
+        wakes: count(seen_slices, slices),
     }
 }
 
@@ -107,5 +140,9 @@ fn visible_run(machine: &mut Machine, id: ThreadId) -> f64 {
 fn rise(seen: &mut f64, now: f64) -> Duration {
     let rise = (now - *seen).max(0.0);
     *seen += rise;
-    Duration::from_secs_f64(rise / 1e9)
+    duration(rise)
+}
+
+fn duration(nanoseconds: f64) -> Duration {
+    Duration::from_secs_f64(nanoseconds / 1e9)
 }

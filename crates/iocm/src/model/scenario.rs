@@ -20,8 +20,10 @@ pub struct Host {
     pub cpus: usize,
     /// How long an I/O core polls a silent queue: the config's `poll_us`.
     pub spell: Duration,
-    /// The standard deviation of its speed from one 10 ms to the next, as a share of the mean.
+    /// The standard deviation of its speed from one gust to the next, as a share of the mean.
     pub noise: f64,
+    /// How long one speed lasts; at least a millisecond.
+    pub gust: Duration,
     /// One modelled burst, turn or kick stands for up to this many in a row, and takes as long as
     /// they do together. 1 is exact; more is that much faster to run.
     pub grain: u32,
@@ -34,6 +36,7 @@ impl Host {
             cpus,
             spell: Duration::from_micros(200),
             noise: 0.05,
+            gust: Duration::from_millis(10),
             grain: 8,
         }
     }

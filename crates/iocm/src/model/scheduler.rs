@@ -32,6 +32,8 @@ pub(super) struct Thread {
     pub(super) debt: f64,
     pub(super) run: f64,
     pub(super) wait: f64,
+    /// How often it was given a CPU.
+    pub(super) slices: u64,
     /// What is left of its job.
     left: f64,
     claim: Claim,
@@ -220,11 +222,13 @@ impl Machine {
 
     fn dispatch(&mut self, cpu: usize, id: ThreadId, start: f64) {
         let switch = self.coarse(self.costs.assumed.switch_ns);
+        let (now, grain) = (self.now, self.grain);
         let is_cold = self.scheduler.slices[cpu].previous.replace(id) != Some(id);
         self.rank(id, Fairness::start);
         let thread = self.thread(id);
         thread.wait += (start - thread.since).max(0.0);
         (thread.state, thread.since, thread.cpu) = (State::Running(cpu), start, cpu);
+        thread.slices += u64::from(is_cold || start > now) * u64::from(grain);
         if is_cold {
             thread.left = thread.left.max(0.0) + switch;
         }

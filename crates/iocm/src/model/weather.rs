@@ -2,9 +2,7 @@
 
 use fastrand::Rng;
 
-/// How long one speed lasts.
-pub(super) const PERIOD: f64 = 10e6;
-/// How much of the slow drift is left after a period: it lasts about a second.
+/// How much of the slow drift is left after a gust: it lasts for about a hundred.
 const PERSISTENCE: f64 = 0.99;
 /// The slow drift, as a share of the fast noise.
 const DRIFT: f64 = 0.5;
@@ -12,7 +10,7 @@ const DRIFT: f64 = 0.5;
 const JITTER: f64 = 0.25;
 
 pub(super) struct Weather {
-    /// Used once a period, so that runs with one seed meet the same speeds whatever they do.
+    /// Used once a gust, so that runs with one seed meet the same speeds whatever they do.
     speeds: Rng,
     jobs: Rng,
     noise: f64,
@@ -32,7 +30,7 @@ impl Weather {
         }
     }
 
-    /// Starts the next period.
+    /// Starts the next gust.
     pub(super) fn change(&mut self) {
         let [slow, fast] = [(); 2].map(|()| normal(&mut self.speeds));
         self.drift = PERSISTENCE * self.drift + (1.0 - PERSISTENCE.powi(2)).sqrt() * slow;

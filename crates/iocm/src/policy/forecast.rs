@@ -5,28 +5,21 @@ use std::ops::RangeInclusive;
 use skvm_control::sample::{Aim, Sample};
 
 use super::decision::Why;
+use super::demand::{Demands, KICK, Outlook, WAKE};
 use super::noise::Noise;
 use super::trial::CORE_PRICE;
-use super::window::{Load, Window};
+use super::window::{Load, Track, Window, rise};
 
-/// Roughly what a batch on a device's own thread costs its guest, in seconds: an exit, a wake-up
-/// and a context switch.
-pub(super) const KICK: f64 = 5e-6;
-/// Roughly what it costs that thread to wake and go back to sleep.
-const WAKE: f64 = 3.5e-6;
-/// The most that a batch costs an I/O core, apart from its frames. Under pressure batches grow,
-/// so a core has that much more room than it seems to.
-const TURN: f64 = 1e-6;
-/// The batch that a guest is taken to publish, while a backlog hides the true one.
-const BURST: f64 = 12.0;
 /// An I/O core this busy holds its guests back.
 pub(super) const SATURATED: f64 = 0.93;
 /// Less I/O than this share of a CPU never earns a core for throughput.
 const LEAST_IO: f64 = 0.05;
-/// With less vCPU time than this, in CPUs, the VMs have not been found.
-pub(super) const LEAST_RUN: f64 = 0.02;
 /// A core is tried only for the chance of this gain.
 const WORTH_A_TRY: f64 = 0.02;
+/// A likely gain of this size does not wait for its turn.
+pub(super) const URGENT: f64 = 0.03;
+/// What guests may save on threads, where a long backlog wakes them less often than an I/O core.
+const CALM: f64 = 0.01;
 /// A core is given up for latency only if the delay is under this share of the target.
 const SLACK: f64 = 0.7;
 
@@ -51,7 +44,7 @@ impl Prospect {
 
     /// Whether it comes before balancing the present cores.
     pub(super) fn is_urgent(&self) -> bool {
-        self.likely > 0.03
+        self.likely > URGENT
     }
 
     /// How far it is likely to beat the price of its cores, coming from this many.
@@ -63,19 +56,8 @@ impl Prospect {
     pub(super) fn ticks_needed(&self, noise: &Noise) -> f64 {
         let gain = (self.likely.max(0.0) + self.at_best.max(0.0)) / 2.0;
         let ratio = noise.operations() / gain.max(0.001);
-        (3.0 * ratio * ratio).min(30.0)
+        (3.0 * ratio * ratio).min(10.0)
     }
-}
-
-/// What the present load takes on I/O cores, and on the other CPUs.
-#[derive(Clone, Copy)]
-struct Needs {
-    io: f64,
-    guests: f64,
-    /// The vCPUs that compute whatever becomes of the I/O.
-    computing: f64,
-    /// The CPUs that the vCPUs would use if nothing held them back.
-    appetite: f64,
 }
 
 pub(super) struct Forecaster {
@@ -85,9 +67,12 @@ pub(super) struct Forecaster {
     /// The I/O cores, and the vCPUs' CPUs.
     cpus: f64,
     load: Load,
+    /// The vCPUs that may hang on I/O.
     activity: f64,
-    /// The queues with next to no I/O. Each may have a vCPU that computes.
-    silent: f64,
+    likely: Demands,
+    hopeful: Demands,
+    /// What the forecast makes of the present split, against which the others are measured.
+    present: f64,
     /// Whether the guests wait for I/O.
     is_held_back: bool,
     /// The busy share of the busiest I/O core.
@@ -108,7 +93,6 @@ impl Forecaster {
             0 => sample.spare.len() + 1,
             cpus => cpus,
         };
-        let activity = window.activity();
         let unthrottled = window.queues.iter().filter(|track| !track.is_throttled());
         let busy = window.queues.iter().map(|track| track.busy);
         let full_queues = busy.filter(|&busy| busy >= SATURATED).count();
@@ -119,18 +103,25 @@ impl Forecaster {
             .count();
         let peak = window.extremes()[1];
         let is_wanted = unthrottled.map(|track| track.busy).sum::<f64>() >= LEAST_IO;
-        Self {
+        let is_held_back = is_wanted && (cores == 0 || peak >= SATURATED);
+        let mut this = Self {
             aim,
             range,
             cores,
             cpus: cores as f64 + others as f64,
             load: window.load,
-            activity,
-            silent: window.queues.len() as f64 - activity,
-            is_held_back: is_wanted && (cores == 0 || peak >= SATURATED),
+            likely: Demands::new(window, Outlook::Likely, is_held_back),
+            hopeful: Demands::new(window, Outlook::Hopeful, is_held_back),
+            activity: window.queues.iter().map(Track::activity).sum(),
+            present: 1.0,
+            is_held_back,
             peak,
             can_spread: cores == 0 || full_cores > full_queues,
+        };
+        if cores > 0 {
+            this.present = this.on_cores(cores, &this.likely).max(1e-9);
         }
+        this
     }
 
     /// Whether the target for the delay is missed.
@@ -165,10 +156,15 @@ impl Forecaster {
         Some(self.prospect(to)).filter(|it| (1.0 + gain) * (1.0 + it.likely) > 1.0 + WORTH_A_TRY)
     }
 
+    /// How much better the present split is likely to be than one of `other` I/O cores.
+    pub(super) fn gain_over(&self, other: usize) -> f64 {
+        rise(1.0 + self.prospect(other).likely, 1.0)
+    }
+
     fn for_latency(&self, target: f64) -> Vec<Prospect> {
         let delay = self.load.mean_delay();
         let splits = if delay > target {
-            let enough = |to: &usize| *to > self.cores && *to as f64 >= self.likely_needs().io;
+            let enough = |to: &usize| *to > self.cores && *to as f64 >= self.likely.io;
             let more = self.range.clone().find(enough);
             // Threads can spread over more CPUs than the I/O cores may have.
             vec![more.unwrap_or(*self.range.end()), 0]
@@ -204,16 +200,11 @@ impl Forecaster {
     }
 
     fn prospect(&self, to: usize) -> Prospect {
-        let (likely, hopeful) = (self.likely_needs(), self.hopeful_needs());
-        let now = match self.cores {
-            0 => 1.0,
-            cores => self.on_cores(cores, likely).max(1e-9),
-        };
         let [likely, at_best] = match to {
-            0 => [1.0, 0.25].map(|overhead| self.on_threads(likely, overhead)),
-            _ => [likely, hopeful].map(|needs| self.on_cores(to, needs)),
+            0 => [self.on_threads(1.0), self.on_threads(0.5) * (1.0 + CALM)],
+            _ => [&self.likely, &self.hopeful].map(|demands| self.on_cores(to, demands)),
         }
-        .map(|scale| scale / now - 1.0);
+        .map(|scale| scale / self.present - 1.0);
         Prospect {
             to,
             why: self.why(to),
@@ -222,81 +213,31 @@ impl Forecaster {
         }
     }
 
-    fn likely_needs(&self) -> Needs {
-        let load = &self.load;
-        let wakes = if self.cores == 0 { load.batches } else { 0.0 };
-        let computing = (load.runnable() - self.activity).max(0.0);
-        Needs {
-            io: (load.busy - WAKE * wakes).max(0.15 * load.busy),
-            guests: (load.run - KICK * wakes).max(0.4 * load.run),
-            computing,
-            appetite: self.appetite(computing),
-        }
-    }
-
-    /// Batches may grow, guests that are held back may be spinning, and more may be computing.
-    fn hopeful_needs(&self) -> Needs {
-        let Needs {
-            io,
-            guests,
-            computing,
-            ..
-        } = self.likely_needs();
-        let computing = computing.max(self.silent.min(self.load.runnable()));
-        // A queue may have more than one vCPU behind it.
-        let unseen = if self.is_held_back && self.cores > 0 {
-            1.2
-        } else {
-            1.0
-        };
-        let spinning = match (self.is_held_back, self.cores) {
-            (false, _) => 0.0,
-            (true, 0) => (self.load.delay + KICK * self.load.batches).min(0.75 * guests),
-            (true, _) => self.load.delay.min(0.2 * guests),
-        };
-        Needs {
-            io: (io - TURN * self.load.batches).max(0.5 * io),
-            guests: guests - spinning,
-            computing,
-            appetite: unseen * self.appetite(computing),
-        }
-    }
-
-    fn appetite(&self, computing: f64) -> f64 {
-        let runnable = self.load.runnable();
-        match self.is_held_back && self.cores > 0 {
-            true => runnable.max(computing + self.activity),
-            false => runnable,
-        }
-    }
-
     /// The work that `to` I/O cores would allow, as a multiple of the present.
-    fn on_cores(&self, to: usize, needs: Needs) -> f64 {
-        let io = to as f64 / needs.io.max(1e-9);
-        if self.load.run < LEAST_RUN {
-            return io.min(if self.is_held_back { 2.0 } else { 1.0 });
+    fn on_cores(&self, to: usize, demands: &Demands) -> f64 {
+        let (to, others) = (to as f64, (self.cpus - to as f64).max(0.0));
+        if demands.has_guests() {
+            return demands.on_cores(to, others);
         }
-        let cpus = (self.cpus - to as f64).max(0.0);
-        // vCPUs that compute take up whatever the others leave.
-        let with_io = needs.guests * (1.0 - needs.computing / self.load.runnable());
-        let usable = needs.computing + io * with_io;
-        cpus.min(needs.appetite).min(usable) / needs.guests
+        let io = (to / demands.io.max(1e-9)).min(if self.is_held_back { 2.0 } else { 1.0 });
+        self.beside_strangers(io, others)
     }
 
     /// The same for a thread for each device, which pays this share of the usual `overhead`.
-    fn on_threads(&self, needs: Needs, overhead: f64) -> f64 {
-        // A thread that is slower than its guest never sleeps.
-        let wakes = match self.is_held_back && needs.io < needs.guests {
-            true => self.load.batches.max(self.load.operations / BURST),
-            false => self.load.batches,
-        };
-        let [kicks, wakes] = [KICK, WAKE].map(|cost| overhead * cost * wakes);
-        let shared = self.cpus / (needs.io + wakes + needs.guests + kicks).max(1e-9);
-        if self.load.run < LEAST_RUN {
-            return shared.min(if self.is_held_back { 1.5 } else { 1.0 });
+    fn on_threads(&self, overhead: f64) -> f64 {
+        if self.likely.has_guests() {
+            return self.likely.on_threads(self.cpus, overhead);
         }
-        // Guests that are not short of time can pay for their kicks.
-        shared.min((needs.appetite / (needs.guests + kicks)).max(1.0 - overhead * 0.02))
+        let needed = self.likely.io + overhead * (KICK + WAKE) * self.load.batches;
+        let io = (self.cpus / needed.max(1e-9)).min(if self.is_held_back { 1.5 } else { 1.0 });
+        self.beside_strangers(io, (self.cpus - io * needed).max(0.0))
+    }
+
+    /// The work, if the I/O of guests that have not been found is multiplied by `io`, and the
+    /// vCPUs that have been found get `cpus`.
+    fn beside_strangers(&self, io: f64, cpus: f64) -> f64 {
+        let (strangers, run) = (self.activity.max(1e-9), self.load.run);
+        (io * strangers + cpus.min(self.load.runnable())) / (strangers + run)
     }
 
     fn why(&self, to: usize) -> Why {

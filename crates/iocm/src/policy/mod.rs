@@ -1,13 +1,16 @@
 //! The policy: a function from samples to changes.
 //!
-//! It averages samples over a [`window`] of steady load, makes a [`forecast`] for other splits,
-//! and puts the most promising one on [`trial`]. One that loses is undone, and leaves a
-//! [`regret`]. Their [`pace`] is bounded. [`plan`] turns a split into CPUs and moves.
+//! It averages samples over a [`window`] of steady load, makes a [`forecast`] for other splits from
+//! each guest's [`demand`], and puts the most promising one on [`trial`]. One without a [`gain`] is
+//! undone, and leaves a [`regret`]. Their [`pace`] is bounded. [`plan`] turns a split into CPUs and
+//! moves.
 //!
 //! It uses only arithmetic that IEEE 754 defines exactly, so a recording replays alike anywhere.
 
 mod decision;
+mod demand;
 mod forecast;
+mod gain;
 mod noise;
 mod pace;
 mod plan;
@@ -81,7 +84,7 @@ pub fn decide(settings: &Settings, memory: &mut Memory, sample: &Sample) -> Opti
     if sample.elapsed.is_zero() || memory.awaits(sample) {
         return None;
     }
-    memory.observe(sample);
+    memory.observe(settings.aim, sample);
     if memory.now < memory.paused_until {
         return None;
     }
@@ -113,8 +116,8 @@ impl Memory {
         true
     }
 
-    fn observe(&mut self, sample: &Sample) {
-        if !self.window.add(sample, &mut self.noise) {
+    fn observe(&mut self, aim: Aim, sample: &Sample) {
+        if !self.window.add(aim, sample, &mut self.noise) {
             // What was measured before says nothing about the new load.
             (self.trial, self.review) = (None, None);
         }
@@ -145,6 +148,9 @@ impl Memory {
             (self.trial, self.review) = (None, None);
             return self.resize(sample, to, why);
         }
+        if !self.window.is_even() {
+            return None;
+        }
         let forecaster = Forecaster::new(settings.aim, sample, &self.window, fewest..=most);
         if let Some(trial) = self.trial.take() {
             return self.judge(trial, &forecaster, sample);
@@ -171,7 +177,8 @@ impl Memory {
             .find(cores, prospect.to, &self.window, &self.noise);
         self.trial = Some(Trial::new(sample, &self.window, &prospect, earlier));
         self.review = None;
-        self.pace.trial_started(self.now, &self.window, &self.noise);
+        self.pace
+            .trial_started(self.now, prospect.is_urgent(), &self.window, &self.noise);
         Some(decision)
     }
 
@@ -185,6 +192,9 @@ impl Memory {
 
     /// Whether this change may be tried now. One that is urgent and new need not wait its turn.
     fn is_open(&self, from: usize, to: usize, is_urgent: bool) -> bool {
+        if self.now < self.pace.rested_at(is_urgent) {
+            return false;
+        }
         let is_due = self.pace.is_due(self.now, &self.window, &self.noise);
         match self.regrets.find(from, to, &self.window, &self.noise) {
             Some(regret) => is_due && self.now >= regret.until,
@@ -215,13 +225,16 @@ impl Memory {
         forecaster: &Forecaster,
         sample: &Sample,
     ) -> Option<Decision> {
-        let Some(verdict) = trial.verdict(forecaster.aim, &self.window, &self.noise) else {
+        let Some(verdict) = trial.verdict(forecaster, &self.window, &self.noise) else {
             self.trial = Some(trial);
             return None;
         };
         let Verdict { is_kept, gain } = verdict;
         if is_kept {
             self.pace.settle_on(&self.window);
+            if verdict.is_clear_win() {
+                self.pace.trial_paid_off();
+            }
             if let Some(regret) = trial.regret_of_return(verdict, &self.window, self.now) {
                 self.regrets.add(regret);
             }

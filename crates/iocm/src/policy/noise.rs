@@ -15,6 +15,8 @@ pub(super) type Marks = [f64; 5];
 /// The standard deviation of one tick, as a share of the mean.
 pub(super) struct Noise {
     marks: Marks,
+    /// Of the vCPUs' time, without the swing that pairs of ticks cancel.
+    pub(super) run: f64,
     pub(super) delay: f64,
 }
 
@@ -22,6 +24,7 @@ impl Default for Noise {
     fn default() -> Self {
         Self {
             marks: [0.08; 5],
+            run: 0.08,
             delay: 0.3,
         }
     }
@@ -30,10 +33,6 @@ impl Default for Noise {
 impl Noise {
     pub(super) fn operations(&self) -> f64 {
         self.marks[0]
-    }
-
-    pub(super) fn run(&self) -> f64 {
-        self.marks[2]
     }
 
     /// Whether two loads differ by more than `least`, and by more than `deviations` of the noise.
@@ -52,14 +51,20 @@ impl Noise {
 
     /// Learns from the step between two ticks, which a change of load disturbs only once.
     pub(super) fn learn(&mut self, last: &Load, new: &Load) {
-        let learn = |noise: &mut f64, last, new| {
-            // The mean step between two normal deviates is 1.13 standard deviations.
-            let step = rise(last, new).abs() / 1.13;
-            blend(noise, step.min(3.0 * *noise + 0.05), WEIGHT);
-        };
         for ((noise, last), new) in self.marks.iter_mut().zip(last.marks()).zip(new.marks()) {
             learn(noise, last, new);
         }
         learn(&mut self.delay, last.mean_delay(), new.mean_delay());
     }
+
+    /// The same for two ticks that have one between them.
+    pub(super) fn learn_run(&mut self, earlier: &Load, new: &Load) {
+        learn(&mut self.run, earlier.marks()[2], new.marks()[2]);
+    }
+}
+
+fn learn(noise: &mut f64, last: f64, new: f64) {
+    // The mean step between two normal deviates is 1.13 standard deviations.
+    let step = rise(last, new).abs() / 1.13;
+    blend(noise, step.min(3.0 * *noise + 0.05), WEIGHT);
 }

@@ -3,8 +3,8 @@
 //! A regret holds only for a like load. So a new load is met at once, while a guest that swings
 //! between a few loads soon has a regret for each.
 
+use super::gain::Gain;
 use super::noise::{Marks, Noise};
-use super::trial::Gain;
 use super::window::Window;
 
 /// The first back-off, in seconds, is this many times the share that was lost, within bounds:

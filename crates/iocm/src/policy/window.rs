@@ -1,8 +1,11 @@
 //! Averages over the samples since the split or the load last changed.
 
-use skvm_control::sample::{QueueId, Sample, TICK};
+use std::time::Duration;
+
+use skvm_control::sample::{Aim, Queue, QueueId, Sample, TICK};
 use skvm_host::cpu::Cpu;
 
+use super::demand::KICK;
 use super::noise::{Marks, Noise};
 
 /// Older ticks fade, so that a slow change of load is followed.
@@ -36,6 +39,7 @@ pub(super) struct Load {
     /// Of the queues that are not throttled, as is `delay`.
     pub(super) batches: f64,
     pub(super) delay: f64,
+    wakes: f64,
     pub(super) run: f64,
     pub(super) wait: f64,
 }
@@ -43,15 +47,17 @@ pub(super) struct Load {
 impl Load {
     fn of(sample: &Sample) -> Self {
         let per_second = 1.0 / sample.elapsed.as_secs_f64();
+        let vcpus = sample.vcpus.total();
         let mut load = Self {
-            run: per_second * sample.vcpus.run.as_secs_f64(),
-            wait: per_second * sample.vcpus.wait.as_secs_f64(),
+            run: per_second * vcpus.run.as_secs_f64(),
+            wait: per_second * vcpus.wait.as_secs_f64(),
             ..Self::default()
         };
         for queue in &sample.queues {
             load.operations += per_second * queue.operations as f64;
             load.bytes += per_second * queue.bytes as f64;
             load.busy += per_second * queue.busy.as_secs_f64();
+            load.wakes += per_second * queue.wakes as f64;
             if !queue.throttled {
                 load.batches += per_second * queue.batches as f64;
                 load.delay += per_second * queue.delay.as_secs_f64();
@@ -76,6 +82,11 @@ impl Load {
         self.run + self.wait
     }
 
+    /// The vCPUs' time, less their kicks.
+    pub(super) fn useful(&self) -> f64 {
+        useful(self.run, self.wakes)
+    }
+
     /// In seconds for each batch.
     pub(super) fn mean_delay(&self) -> f64 {
         if self.batches > 0.0 {
@@ -91,9 +102,14 @@ impl Load {
         blend(&mut self.busy, new.busy, weight);
         blend(&mut self.batches, new.batches, weight);
         blend(&mut self.delay, new.delay, weight);
+        blend(&mut self.wakes, new.wakes, weight);
         blend(&mut self.run, new.run, weight);
         blend(&mut self.wait, new.wait, weight);
     }
+}
+
+fn useful(run: f64, wakes: f64) -> f64 {
+    (run - KICK * wakes).max(0.4 * run)
 }
 
 pub(super) fn blend(mean: &mut f64, new: f64, weight: f64) {
@@ -105,12 +121,20 @@ pub(super) fn blend(mean: &mut f64, new: f64, weight: f64) {
 }
 
 /// One queue's rates.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub(super) struct Track {
     pub(super) id: QueueId,
     pub(super) operations: f64,
     pub(super) busy: f64,
+    pub(super) batches: f64,
+    pub(super) delay: f64,
+    pub(super) wakes: f64,
     throttled: f64,
+    /// Whether its guest has been found.
+    pub(super) has_guest: bool,
+    /// Its part of that guest's times, which go to the guest's queues by their operations.
+    run: f64,
+    pub(super) runnable: f64,
 }
 
 impl Track {
@@ -127,18 +151,33 @@ impl Track {
             (self.operations / FULL_RATE).min(1.0)
         }
     }
+
+    /// Its guest's time, less the kicks.
+    pub(super) fn useful(&self) -> f64 {
+        useful(self.run, self.wakes)
+    }
+
+    /// The share of that time which hangs on this queue. In the rest the guest computes.
+    pub(super) fn tied_share(&self) -> f64 {
+        (self.activity() / self.useful().max(1e-9)).min(1.0)
+    }
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Window {
     /// Its length.
     pub(super) ticks: f64,
+    /// The time since it began.
+    age: Duration,
     pub(super) load: Load,
     /// Each I/O core's busy share, in the sample's order.
     pub(super) cores: Vec<(Cpu, f64)>,
     /// In the sample's order.
     pub(super) queues: Vec<Track>,
-    last: Load,
+    /// The samples in it.
+    samples: u64,
+    /// The last one, and the one before.
+    last: [Load; 2],
     /// The last two ticks or so.
     recent: Load,
 }
@@ -146,13 +185,13 @@ pub(super) struct Window {
 impl Window {
     /// Forgets all, and takes on the cores and queues of `sample`.
     pub(super) fn restart(&mut self, sample: &Sample) {
-        self.ticks = 0.0;
+        (self.ticks, self.age) = (0.0, Duration::ZERO);
         self.cores = sample.cores.iter().map(|core| (core.cpu, 0.0)).collect();
         self.follow_queues(sample);
     }
 
     /// False if the load has changed, or the cores have: the window then starts again.
-    pub(super) fn add(&mut self, sample: &Sample, noise: &mut Noise) -> bool {
+    pub(super) fn add(&mut self, aim: Aim, sample: &Sample, noise: &mut Noise) -> bool {
         let cpus = sample.cores.iter().map(|core| core.cpu);
         let mut is_steady = cpus.eq(self.cores.iter().map(|core| core.0));
         let new = Load::of(sample);
@@ -162,7 +201,10 @@ impl Window {
             // The mean of a short window is itself uncertain.
             let deviations = SHIFT_DEVIATIONS * (0.5 + 1.0 / self.ticks).sqrt();
             is_steady = !self.is_usable() || !noise.tells_apart(marks, LEAST_SHIFT, deviations);
-            noise.learn(&self.last, &new);
+            noise.learn(&self.last[0], &new);
+            if self.samples >= 2 {
+                noise.learn_run(&self.last[1], &new);
+            }
         }
 
         if !is_steady {
@@ -176,30 +218,65 @@ impl Window {
         let ticks = seconds / TICK.as_secs_f64();
         let weight = ticks / (self.ticks + ticks);
         // The tick in which the load changed shows some of each load, so it counts for nothing.
-        self.ticks = if is_steady {
-            (self.ticks + ticks).min(LONGEST)
+        // Nor does one with vCPUs' times from before the window, which only throughput needs.
+        let is_fresh = self.ticks > 0.0 || self.age >= sample.vcpus.age || aim != Aim::Throughput;
+        if is_steady {
+            self.age = self.age.saturating_add(sample.elapsed);
+        }
+        (self.ticks, self.samples) = if is_steady && is_fresh {
+            ((self.ticks + ticks).min(LONGEST), self.samples + 1)
         } else {
-            0.0
+            (0.0, 0)
         };
-        self.last = new;
+        self.last = [new, self.last[0]];
         self.load.blend(&new, weight);
         for ((_, busy), core) in self.cores.iter_mut().zip(&sample.cores) {
             blend(busy, core.busy.as_secs_f64() / seconds, weight);
         }
-        for (track, queue) in self.queues.iter_mut().zip(&sample.queues) {
-            blend(
-                &mut track.operations,
-                queue.operations as f64 / seconds,
-                weight,
-            );
-            blend(&mut track.busy, queue.busy.as_secs_f64() / seconds, weight);
-            blend(&mut track.throttled, f64::from(queue.throttled), weight);
-        }
+        self.blend_queues(sample, weight);
         is_steady
+    }
+
+    fn blend_queues(&mut self, sample: &Sample, weight: f64) {
+        let per_second = 1.0 / sample.elapsed.as_secs_f64();
+        let vms = &sample.vcpus.vms;
+        let vm = |queue: &Queue| queue.vm.map(|at| at as usize).filter(|&at| at < vms.len());
+        let part = |queue: &Queue| queue.operations as f64 + 1.0;
+        let mut wholes = vec![0.0; vms.len()];
+        for queue in &sample.queues {
+            if let Some(at) = vm(queue) {
+                wholes[at] += part(queue);
+            }
+        }
+        for (track, queue) in self.queues.iter_mut().zip(&sample.queues) {
+            let [run, wait] = vm(queue).map_or([0.0; 2], |at| {
+                [vms[at].run, vms[at].wait]
+                    .map(|time| time.as_secs_f64() * part(queue) / wholes[at])
+            });
+            for (mean, amount) in [
+                (&mut track.operations, queue.operations as f64),
+                (&mut track.busy, queue.busy.as_secs_f64()),
+                (&mut track.batches, queue.batches as f64),
+                (&mut track.delay, queue.delay.as_secs_f64()),
+                (&mut track.wakes, queue.wakes as f64),
+                (&mut track.run, run),
+                (&mut track.runnable, run + wait),
+            ] {
+                blend(mean, per_second * amount, weight);
+            }
+            blend(&mut track.throttled, f64::from(queue.throttled), weight);
+            track.has_guest = vm(queue).is_some();
+        }
     }
 
     pub(super) fn is_usable(&self) -> bool {
         self.ticks >= SHORTEST
+    }
+
+    /// At 250 Hz, the kernel adds 8 ms to a busy vCPU's time in one sample and 12 ms in the next.
+    /// Only an even number of samples shows the truth.
+    pub(super) fn is_even(&self) -> bool {
+        self.samples.is_multiple_of(2)
     }
 
     /// The queue `id`, which is probably at `hint`.
@@ -209,11 +286,6 @@ impl Window {
             let at = self.queues.binary_search_by_key(&id, |track| track.id);
             self.queues.get(at.ok()?)
         })
-    }
-
-    /// The vCPUs that may hang on I/O.
-    pub(super) fn activity(&self) -> f64 {
-        self.queues.iter().map(Track::activity).sum()
     }
 
     /// The busy shares of the idlest and the busiest I/O core.
@@ -228,9 +300,7 @@ impl Window {
             let track = |(at, id)| {
                 let new = Track {
                     id,
-                    operations: 0.0,
-                    busy: 0.0,
-                    throttled: 0.0,
+                    ..Track::default()
                 };
                 self.queue(id, at).copied().unwrap_or(new)
             };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use skvm_control::sample::{Change, Core, Queue, QueueId, Sample, Spare, Vcpus};
+use skvm_control::sample::{Change, Core, Queue, QueueId, Sample, Spare, Vcpus, Vm};
 use skvm_host::cpu::Cpu;
 
 use super::Taken;
@@ -18,7 +18,7 @@ pub(super) struct Line(
     u64,
     Vec<CoreRow>,
     Vec<(Cpu, u32)>,
-    (usize, u64, u64),
+    (usize, u64, Vec<[u64; 2]>),
     Vec<QueueRow>,
     Option<DecisionRow>,
 );
@@ -40,11 +40,12 @@ struct QueueRow(
     Option<Cpu>,
     u8,
     Option<u32>,
-    #[serde(default, skip_serializing_if = "is_silent")] [u64; 5],
+    Option<u32>,
+    #[serde(default, skip_serializing_if = "is_silent")] [u64; 6],
 );
 
-fn is_silent(counts: &[u64; 5]) -> bool {
-    *counts == [0; 5]
+fn is_silent(counts: &[u64; 6]) -> bool {
+    *counts == [0; 6]
 }
 
 fn nanoseconds(time: Duration) -> u64 {
@@ -56,15 +57,17 @@ impl Line {
         let queue = |it: &Queue| {
             let flags = u8::from(it.pinned) * PINNED + u8::from(it.throttled) * THROTTLED;
             let [busy, delay] = [it.busy, it.delay].map(nanoseconds);
-            let counts = [busy, it.operations, it.bytes, it.batches, delay];
-            QueueRow(it.id.device, it.id.index, it.core, flags, it.node, counts)
+            let counts = [busy, it.operations, it.bytes, it.batches, delay, it.wakes];
+            let QueueId { device, index } = it.id;
+            QueueRow(device, index, it.core, flags, it.node, it.vm, counts)
         };
         let decision = decision.map(|it| {
             let Change { add, moves, remove } = it.change.clone();
             let moves = moves.into_iter().map(|(id, to)| (id.device, id.index, to));
             (it.kind, add, moves.collect(), remove, it.reason.to_string())
         });
-        let Vcpus { cpus, run, wait } = sample.vcpus;
+        let Vcpus { cpus, age, vms } = &sample.vcpus;
+        let vms = vms.iter().map(|it| [it.run, it.wait].map(nanoseconds));
         let cores = sample
             .cores
             .iter()
@@ -73,7 +76,7 @@ impl Line {
             nanoseconds(sample.elapsed),
             cores.collect(),
             sample.spare.iter().map(|it| (it.cpu, it.node)).collect(),
-            (cpus, nanoseconds(run), nanoseconds(wait)),
+            (*cpus, nanoseconds(*age), vms.collect()),
             sample.queues.iter().map(queue).collect(),
             decision,
         )
@@ -84,27 +87,33 @@ impl Line {
     }
 
     pub(super) fn unpack(self) -> (Sample, Option<Taken>) {
-        let Self(elapsed, cores, spare, (cpus, run, wait), queues, decision) = self;
+        let Self(elapsed, cores, spare, (cpus, age, vms), queues, decision) = self;
         let time = Duration::from_nanos;
-        let queue = |QueueRow(device, index, core, flags, node, counts)| {
-            let [busy, operations, bytes, batches, delay] = counts;
+        let queue = |QueueRow(device, index, core, flags, node, vm, counts)| {
+            let [busy, operations, bytes, batches, delay, wakes] = counts;
             Queue {
                 id: QueueId { device, index },
                 core,
                 pinned: flags & PINNED != 0,
                 throttled: flags & THROTTLED != 0,
                 node,
+                vm,
                 busy: time(busy),
                 operations,
                 bytes,
                 batches,
                 delay: time(delay),
+                wakes,
             }
         };
         let core = |(cpu, node, busy)| Core {
             cpu,
             node,
             busy: time(busy),
+        };
+        let vm = |[run, wait]: [u64; 2]| Vm {
+            run: time(run),
+            wait: time(wait),
         };
         let sample = Sample {
             elapsed: time(elapsed),
@@ -115,8 +124,8 @@ impl Line {
                 .collect(),
             vcpus: Vcpus {
                 cpus,
-                run: time(run),
-                wait: time(wait),
+                age: time(age),
+                vms: vms.into_iter().map(vm).collect(),
             },
             queues: queues.into_iter().map(queue).collect(),
         };

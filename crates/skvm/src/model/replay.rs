@@ -237,8 +237,8 @@ impl Course {
             sample.queues.iter().map(|it| it.operations as f64).sum(),
             seconds * sample.cores.len() as f64,
             sample.queues.iter().map(|it| it.busy.as_secs_f64()).sum(),
-            sample.vcpus.run.as_secs_f64(),
-            sample.vcpus.wait.as_secs_f64(),
+            sample.vcpus.total().run.as_secs_f64(),
+            sample.vcpus.total().wait.as_secs_f64(),
         ];
         let join = |a: [f64; 6], b: [f64; 6]| std::array::from_fn(|at| a[at] + b[at]);
         match self.stretches.last_mut() {

@@ -3,7 +3,7 @@
 
 use std::time::{Duration, Instant};
 
-use skvm_control::sample::{Queue, READINGS, Vcpus};
+use skvm_control::sample::{Queue, READINGS, Vcpus, Vm, vcpu_readings};
 use skvm_host::task::{ThreadClock, ThreadTime};
 
 /// A thread's clock, and what it last showed.
@@ -19,23 +19,26 @@ impl Watch {
         Some(Self { clock, shown })
     }
 
-    /// The thread's time on a CPU, and in a run queue, since the last reading.
-    fn lap(&mut self) -> [Duration; 2] {
-        // One that has ended does neither.
+    /// What it has gained since the last reading.
+    fn lap(&mut self) -> ThreadTime {
+        // A thread that has ended gains nothing.
         let now = self.clock.read().unwrap_or(self.shown);
         let before = std::mem::replace(&mut self.shown, now);
-        [
-            now.run.saturating_sub(before.run),
-            now.wait.saturating_sub(before.wait),
-        ]
+        ThreadTime {
+            run: now.run.saturating_sub(before.run),
+            wait: now.wait.saturating_sub(before.wait),
+            slices: now.slices.saturating_sub(before.slices),
+        }
     }
 }
 
 struct Vcpu {
     id: (u32, u32),
     watch: Option<Watch>,
+    /// Its last two readings.
+    since: Instant,
     read_at: Instant,
-    /// The shares of its time in which it runs, and waits.
+    /// The shares of the time between them in which it ran, and waited.
     shares: [f64; 2],
 }
 
@@ -44,6 +47,8 @@ struct Vcpu {
 pub(super) struct VcpuClocks {
     /// In rising order of id.
     threads: Vec<Vcpu>,
+    /// Their processes, in the same order.
+    pids: Vec<u32>,
     next: usize,
 }
 
@@ -57,15 +62,23 @@ impl VcpuClocks {
             self.threads.push(thread.unwrap_or_else(|| Vcpu {
                 id,
                 watch: Watch::open(id.0, id.1),
+                since: Instant::now(),
                 read_at: Instant::now(),
                 shares: [0.0; 2],
             }));
         }
+        self.pids = ids.iter().map(|id| id.0).collect();
+        self.pids.dedup();
+    }
+
+    /// Where the VM of the process `pid` is among those that [`Self::read`] returns.
+    pub(super) fn position(&self, pid: u32) -> Option<u32> {
+        self.pids.binary_search(&pid).ok()?.try_into().ok()
     }
 
     /// Their times in the `elapsed` up to `now`, on `cpus` CPUs.
     pub(super) fn read(&mut self, now: Instant, elapsed: Duration, cpus: usize) -> Vcpus {
-        for _ in 0..self.threads.len().min(READINGS) {
+        for _ in 0..vcpu_readings(self.threads.len()) {
             self.next = (self.next + 1) % self.threads.len();
             let thread = &mut self.threads[self.next];
             let span = now.saturating_duration_since(thread.read_at);
@@ -74,15 +87,25 @@ impl VcpuClocks {
                 .as_mut()
                 .filter(|_| span >= elapsed / 2 && !span.is_zero())
             {
-                thread.shares = watch.lap().map(|time| time.div_duration_f64(span));
-                thread.read_at = now;
+                let lap = watch.lap();
+                thread.shares = [lap.run, lap.wait].map(|time| time.div_duration_f64(span));
+                thread.since = std::mem::replace(&mut thread.read_at, now);
             }
         }
-        let sum = |which: usize| self.threads.iter().map(|it| it.shares[which]).sum();
+        let vm = |threads: &[Vcpu]| {
+            let sum = |which: usize| threads.iter().map(|it| it.shares[which]).sum();
+            let [run, wait] = [0, 1].map(|which| scale(elapsed, sum(which)));
+            Vm { run, wait }
+        };
+        let watched = self.threads.iter().filter(|it| it.watch.is_some());
+        let oldest = watched.map(|it| it.since).min().unwrap_or(now);
+        let vms = self.threads.chunk_by(|a, b| a.id.0 == b.id.0);
         Vcpus {
             cpus,
-            run: scale(elapsed, sum(0)),
-            wait: scale(elapsed, sum(1)),
+            age: now
+                .saturating_duration_since(oldest)
+                .saturating_sub(elapsed),
+            vms: vms.map(vm).collect(),
         }
     }
 }
@@ -105,6 +128,8 @@ struct OwnThread {
     markup: Option<f64>,
     /// Its wait for a CPU, for each batch.
     wait: Duration,
+    /// How often it gets one, for each batch; `None` until that is known.
+    wakes: Option<f64>,
 }
 
 /// The clocks of the devices' own threads, by the device's position.
@@ -161,7 +186,8 @@ impl DeviceClocks {
                 std::mem::take(&mut thread.batches),
             );
             match thread.watch.as_mut().map(Watch::lap) {
-                Some([run, wait]) => {
+                Some(ThreadTime { run, wait, slices }) => {
+                    thread.wakes = Some(slices as f64 / batches as f64);
                     thread.markup = Some(run.div_duration_f64(busy));
                     thread.wait = scale(wait, (batches as f64).recip());
                 }
@@ -176,9 +202,36 @@ impl DeviceClocks {
                 continue;
             };
             queue.busy = scale(queue.busy, thread.markup.unwrap_or(1.0));
+            queue.wakes = (thread.wakes.unwrap_or(1.0) * queue.batches as f64).round() as u64;
             queue.delay = queue
                 .delay
                 .saturating_add(scale(thread.wait, queue.batches as f64));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use skvm_control::sample::TICK;
+
+    use super::*;
+
+    #[test]
+    fn a_sample_says_how_old_its_oldest_reading_is() {
+        let (pid, tid) = (std::process::id(), rustix::thread::gettid());
+        let id = (pid, tid.as_raw_pid().try_into().unwrap());
+        // With three rounds' worth, the oldest were read two ticks ago, and three before that.
+        for (threads, ticks) in [(READINGS, 0), (3 * READINGS, 4)] {
+            let mut clocks = VcpuClocks::default();
+            clocks.follow(&vec![id; threads]);
+            let start = Instant::now();
+            let samples = (1..10).map(|tick| clocks.read(start + tick * TICK, TICK, 2));
+            let vcpus = samples.collect::<Vec<_>>().pop().unwrap();
+            assert_eq!((vcpus.age, vcpus.vms.len()), (ticks * TICK, 1));
+            assert_eq!(
+                [pid, pid + 1].map(|it| clocks.position(it)),
+                [Some(0), None]
+            );
         }
     }
 }

@@ -65,8 +65,8 @@ impl Ledger {
         self.report.vcpus.cpus = sample.vcpus.cpus;
         let sums = &mut self.sums;
         sums.elapsed += sample.elapsed;
-        sums.run = sums.run.saturating_add(sample.vcpus.run);
-        sums.wait = sums.wait.saturating_add(sample.vcpus.wait);
+        sums.run = sums.run.saturating_add(sample.vcpus.total().run);
+        sums.wait = sums.wait.saturating_add(sample.vcpus.total().wait);
         for queue in &sample.queues {
             let position = queue.id.device as usize;
             if sums.devices.len() <= position {

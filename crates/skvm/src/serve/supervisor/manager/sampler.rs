@@ -77,11 +77,13 @@ impl Sampler {
                 pinned: post.pinned || is_leaving,
                 throttled: vm.throttled || rise(|it| it.holds) > 0,
                 node: vm.node,
+                vm: vm.pid.and_then(|pid| self.vcpu_clocks.position(pid)),
                 busy: Duration::from_nanos(rise(|it| it.busy_ns)),
                 operations: rise(|it| it.operations),
                 bytes: rise(|it| it.bytes),
                 batches: rise(|it| it.batches),
                 delay: Duration::from_nanos(rise(|it| it.delay_ns)),
+                wakes: 0,
             };
             match core {
                 Some(core) => core.busy = core.busy.saturating_add(queue.busy),

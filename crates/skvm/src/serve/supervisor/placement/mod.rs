@@ -74,6 +74,8 @@ pub(super) struct View {
 /// What is known of the VM that last connected to a device.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct DeviceView {
+    /// Its process.
+    pub pid: Option<u32>,
     /// The NUMA node that it is bound to.
     pub node: Option<u32>,
     /// Whether a constraint calls it throttled.

@@ -31,7 +31,11 @@ impl State {
         for ((vm, &node), throttled) in self.vms.iter().zip(&self.plan.nodes).zip(self.throttled())
         {
             for &device in &vm.devices {
-                devices[device as usize] = DeviceView { node, throttled };
+                devices[device as usize] = DeviceView {
+                    pid: Some(vm.pid()),
+                    node,
+                    throttled,
+                };
             }
             let vcpus = vm
                 .main
