@@ -14,3 +14,5 @@ pub mod reload;
 pub mod sample;
 mod spelling;
 pub mod status;
+pub mod upgrade;
+pub mod xdp;

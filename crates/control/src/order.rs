@@ -11,6 +11,7 @@ use crate::config::Config;
 use crate::message::Request;
 use crate::positions::Positions;
 use crate::sample::QueueId;
+use crate::upgrade::Parcel;
 
 /// All that a worker needs to begin. It comes with the file of the board, where the worker keeps
 /// its lanes' statistics. The worker replies on the same socket.
@@ -45,6 +46,14 @@ pub enum Order {
     Configure(Box<Config>, Positions),
     /// List the devices that have a front end.
     ListOccupied,
+    /// Have each disk read its size again. The reply does not wait for them.
+    RefreshDisks,
+    /// Send everything to a successor, as [`Parcel`]s on the socket that comes with this.
+    HandOver,
+    /// Take over what the old worker has sent, with its descriptors.
+    Adopt(Parcel),
+    /// All has been adopted: read from the uplinks too. The reply lists the switches where that fails.
+    Open,
     /// Start an I/O core on this CPU.
     AddCore(Cpu),
     /// Move queues and remove I/O cores. The reply does not wait for a slow disk.
@@ -52,7 +61,7 @@ pub enum Order {
     /// Reply when this device's last front end has been seen off; refuse if it is still there.
     Vacate(String),
     /// Serve this device to a front end. The descriptors are its socket, then the device's image
-    /// or tap if it has one, then the front end's memory map if that could be opened.
+    /// with its backing files, or its tap if it has one, then the front end's memory map if that could be opened.
     Connect(String),
     /// A device's image or tap cannot be had.
     Fail {
@@ -68,7 +77,10 @@ pub enum Order {
         /// That reason.
         why: String,
     },
-    /// Replace a switch's uplink: by the tap that comes as a descriptor, or by none.
+    /// Ask for AF_XDP sockets, in the terms of [`xdp`](crate::xdp), on the socket that comes with this.
+    XdpDesk,
+    /// Replace a switch's uplink, or close it. The descriptors are a tap's queues, or the link and
+    /// the map of an XDP program.
     Uplink {
         /// The switch's name.
         switch: String,

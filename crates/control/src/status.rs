@@ -23,6 +23,8 @@ pub type Rates = BTreeMap<String, f64>;
 pub struct Status {
     /// See [`SCHEMA`].
     pub schema: u32,
+    /// The version of skvm that runs.
+    pub version: String,
     /// The process that opens images and taps.
     pub supervisor_pid: u32,
     /// The process that serves the guests.
@@ -80,6 +82,8 @@ pub enum State {
     Connected,
     /// It is being served.
     Running,
+    /// Its requests wait for `skvm device resume`; the reason says why.
+    Paused,
     /// It is not being served; the reason says why.
     Failed,
 }
@@ -105,6 +109,8 @@ pub struct Device {
     pub cpus: Vec<Cpu>,
     /// For a disk that is open, whether it bypasses the host's page cache.
     pub direct: Option<bool>,
+    /// For a connected NIC that is on no switch, how it is joined to the host.
+    pub path: Option<Path>,
     /// Its counters.
     pub counters: Counters,
     /// Their rates.
@@ -125,6 +131,8 @@ pub struct Uplink {
     pub state: State,
     /// Why it has failed, and the cure.
     pub reason: Option<String>,
+    /// How it is joined to the host, while it is.
+    pub path: Option<Path>,
     /// The counters of a NIC, with the host in the guest's place.
     pub counters: Counters,
     /// Their rates.
@@ -136,6 +144,35 @@ pub struct Uplink {
     pub service: Service,
 }
 
+/// The means by which frames come from the host.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PathKind {
+    /// A tap or macvtap.
+    Tap,
+    /// AF_XDP, into the daemon's memory.
+    Xdp,
+    /// AF_XDP, into the guest's buffers.
+    ZeroCopy,
+}
+
+/// How a NIC or an uplink is joined to the host. The counts start when the host's device is opened.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Path {
+    /// By what means, at this moment.
+    pub kind: PathKind,
+    /// How many queues of the host's device are open.
+    pub queues: usize,
+    /// Frames that the kernel put where the guest reads them.
+    pub direct_frames: u64,
+    /// Why `zero_copy_receive` is set and not in use.
+    pub fallback: Option<String>,
+    /// With AF_XDP, the kernel's `XDP_OPTIONS_ZEROCOPY`: whether the card itself writes the frames.
+    pub kernel_zero_copy: Option<bool>,
+    /// With AF_XDP, frames that the kernel dropped, as too long or for lack of a buffer.
+    pub kernel_drops: Option<u64>,
+}
+
 /// The CPU time that a device gets, and how long it waits for that.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Service {
@@ -144,6 +181,7 @@ pub struct Service {
     /// The mean queueing delay of its batches in that time, in microseconds; `None` without any.
     pub delay_us: Option<f64>,
     /// Whether a limit of its own, from the config, has held it back in that time.
+    #[serde(default)]
     pub limited: bool,
     /// Whether the constraint `throttled` is on its VM.
     pub throttled: bool,

@@ -10,10 +10,9 @@ use virtio_bindings::virtio_net::{
     VIRTIO_NET_F_MRG_RXBUF, VIRTIO_NET_F_MTU,
 };
 
+use crate::cable::Cable;
 use crate::plug::Plug;
-use crate::port::Sink;
 use crate::receive::Receiver;
-use crate::tap::TapLane;
 use crate::transmit::Transmitter;
 
 /// The offloads that a NIC offers, in both directions, and what its frames cost.
@@ -31,20 +30,21 @@ pub struct NicOptions {
 pub struct Nic {
     plug: Plug,
     options: NicOptions,
-    tap: Option<TapLane>,
+    cable: Cable,
 }
 
 impl Nic {
-    /// The NIC on the [`Port::guest`](crate::Port::guest) of `plug`, with its own tap if it has one.
-    pub fn new(plug: Plug, options: NicOptions, tap: Option<TapLane>) -> Self {
-        Self { plug, options, tap }
+    /// The NIC on the [`Port::guest`](crate::Port::guest) of `plug`, with its own way to the host.
+    pub fn new(plug: Plug, options: NicOptions, cable: Cable) -> Self {
+        Self {
+            plug,
+            options,
+            cable,
+        }
     }
 
     fn receiver(&self) -> &Receiver {
-        match &*self.plug.port().sink {
-            Sink::Guest(receiver) => receiver,
-            Sink::Tap(_) => unreachable!("a NIC is plugged into a guest's port"),
-        }
+        self.plug.port().receiver()
     }
 }
 
@@ -89,14 +89,15 @@ impl Device for Nic {
         crate::announce::send(&self.plug, mac);
     }
 
-    fn background(&mut self) -> Option<Box<dyn Lane>> {
-        Some(Box::new(self.tap.take()?))
+    fn background(&mut self) -> Vec<Box<dyn Lane>> {
+        std::mem::take(&mut self.cable.lanes)
     }
 
     fn start(&mut self, ring: Ring) -> Result<Option<Box<dyn Lane>>, Fault> {
         Ok(match receive_queue(ring.index()) {
             Some(queue) => {
-                self.receiver().start(queue, ring);
+                self.cable
+                    .without_loan(|| self.receiver().start(queue, ring));
                 None
             }
             None => Some(Box::new(Transmitter::new(
@@ -109,12 +110,14 @@ impl Device for Nic {
 
     fn visit(&mut self, index: usize, visitor: &mut dyn FnMut(&mut Ring)) {
         if let Some(queue) = receive_queue(index) {
-            self.receiver().visit(queue, visitor);
+            self.cable
+                .without_loan(|| self.receiver().visit(queue, visitor));
         }
     }
 
     fn stop(&mut self, index: usize) -> Option<Ring> {
-        self.receiver().stop(receive_queue(index)?)
+        let queue = receive_queue(index)?;
+        self.cable.without_loan(|| self.receiver().stop(queue))
     }
 }
 

@@ -183,7 +183,7 @@ pub fn changes<'a>(old: &'a Config, new: &'a Config) -> Vec<Change> {
         let labelled = it.devices().map(|it| (keys::kind(it), it.name(), it));
         labelled.collect()
     });
-    let mut changes = compare(switches, keys::of);
+    let mut changes = compare(switches, keys::of_switch);
     changes.extend(compare(devices, keys::of_device));
     changes.extend(compare(vms, keys::of));
     for change in &mut changes {

@@ -69,8 +69,8 @@ enum Error {
     #[error("{0}")]
     Host(Fault),
     #[error("the connection has passed to another process")]
-    Departed,
-    #[error("its connection could not be taken over: {0}")]
+    Departed(mpsc::Sender<io::Result<()>>),
+#[error("its connection could not be taken over: {0}")]
     Handover(Box<Error>),
 }
 
@@ -93,7 +93,9 @@ pub(crate) struct Visitor {
 
 struct Session<'a> {
     endpoint: &'a Endpoint,
-    /// Dropped first: a front end that sees its socket close may reuse the rings at once.
+    /// Dropped first, so that nobody waits for a slow disk to hear that the session has ended.
+    errands: mpsc::Receiver<(Errand, mpsc::Sender<io::Result<()>>)>,
+    /// Dropped before the wire: a front end that sees its socket close may reuse the rings at once.
     rings: Rings<'a>,
     wire: Wire,
     memory: MemoryTable,
@@ -101,7 +103,6 @@ struct Session<'a> {
     /// As the front end last set them.
     features: u64,
     protocol_features: u64,
-    errands: mpsc::Receiver<(Errand, mpsc::Sender<io::Result<()>>)>,
 }
 
 /// Serves `device` until the front end goes or misbehaves, and until its requests have ended.
@@ -127,7 +128,7 @@ pub(crate) fn serve(endpoint: &Endpoint, visitor: Visitor, device: Box<dyn Devic
     match &end {
         // The reason for a ring that could not start stays in view: QEMU may have just exited.
         Error::Closed if vitals.is_broken() => endpoint.recover(),
-        Error::Closed | Error::Departed => {}
+        Error::Closed | Error::Departed(_) => {}
         Error::Host(why) => endpoint.fail(why),
         Error::Handover(_) => endpoint.fail(&end),
         why => {
@@ -139,7 +140,12 @@ pub(crate) fn serve(endpoint: &Endpoint, visitor: Visitor, device: Box<dyn Devic
     // The next front end tries the request again, if it is the same guest's.
     vitals.take_stall();
     vitals.change_pause(|pause| drop(pause.take_if(|pause| *pause != Pause::Asked)));
-    !matches!(end, Error::Departed)
+    let Error::Departed(done) = end else {
+        return true;
+    };
+    // Not before the socket is out of reach: whoever hears this may hang up on all that is left.
+    let _ = done.send(Ok(()));
+    false
 }
 
 impl Session<'_> {
@@ -201,16 +207,21 @@ impl Session<'_> {
             let outcome = match errand {
                 Errand::Settle => {
                     self.settle();
-                    Ok(())
+                    let is_paused = self.endpoint.seat().vitals().pause().is_some();
+                    match is_paused && self.rings.device().has_lost_writes() {
+                        true => Err(io::Error::other(
+                            "it is paused, but a flush has failed, so its image may lack writes; see the daemon's log",
+                        )),
+                        false => Ok(()),
+                    }
                 }
                 Errand::Refresh => self.rings.device_mut().refresh().map(drop),
                 Errand::Depart(departure) => self.depart(departure),
             };
-            let has_departed = departs && outcome.is_ok();
-            let _ = done.send(outcome);
-            if has_departed {
-                return Err(Error::Departed);
+            if departs && outcome.is_ok() {
+                return Err(Error::Departed(done));
             }
+            let _ = done.send(outcome);
         }
         Ok(())
     }

@@ -2,6 +2,7 @@
 
 // What the tests stand on.
 mod host;
+mod lender;
 mod operator;
 mod packet_socket;
 mod root;
@@ -20,6 +21,7 @@ mod disk;
 mod drop_ins;
 mod engine;
 mod fairness;
+mod hand_over;
 mod hooks;
 mod hostile_front_end;
 mod hostile_guest;
@@ -30,12 +32,19 @@ mod locks;
 mod manager;
 mod memory;
 mod offload;
+mod on_error;
+mod pause;
+mod qcow2;
 mod receive;
 mod recording;
-mod recording;
 mod reload;
+mod reload_recorded;
 mod reload_refused;
 mod rings;
 mod storage;
 mod switch;
 mod tap;
+mod upgrade;
+mod tap_queues;
+mod xdp;
+mod zero_copy;

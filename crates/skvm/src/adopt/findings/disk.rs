@@ -50,7 +50,7 @@ pub(super) fn judge(manager: Manager, disk: &Disk) -> Part {
             "block-layer",
             format!(
                 "{manager} could no longer snapshot, copy, resize, limit or encrypt it, and a \
-                 full host disk would fail its writes instead of pausing the VM."
+                 full host disk would fail its writes, unless `on_error` pauses the disk."
             ),
             "Use the tools of the storage below it.",
         ));
@@ -97,14 +97,19 @@ fn of_format(format: Option<&str>) -> Option<Finding> {
     Some(match format {
         // LUKS is a finding of its own.
         Some("raw" | "luks") => return None,
+        Some("qcow2") => Note.of(
+            "qcow2",
+            "skvm opens only the backing files that its config lists, and refuses zstd, extended L2 entries, data files and dirty bitmaps.",
+            "See `qemu-img info -U --backing-chain`, and list each backing file in `backing`.",
+        ),
         Some(format) => Blocker.of(
             "format",
-            format!("The image is {format}, but skvm serves only raw ones."),
+            format!("The image is {format}, but skvm serves only raw and qcow2 ones."),
             "With the VM stopped, copy it with `qemu-img convert -O raw`. The copy has no snapshots.",
         ),
         None => Blocker.of(
             "format",
-            "Its definition names no format, and skvm serves only raw images.",
+            "Its definition names no format, and skvm never guesses one.",
             "Ask `qemu-img info`, and name the format in the definition.",
         ),
     })
@@ -175,10 +180,10 @@ fn of_use(it: &DiskUse) -> Finding {
             "QEMU ignores its flushes, and skvm would not: writes get safer, and slower.",
             "Put its image on tmpfs, if its data need not last.",
         ),
-        DiskUse::PauseOnError => Loss.of(
+        DiskUse::PauseOnError => Note.of(
             "error-policy",
-            "An I/O error would reach the guest, instead of pausing the VM.",
-            "Leave this disk in QEMU, or watch its errors in `skvm status`.",
+            "With `on_error = \"pause\"`, an I/O error would pause this disk, and not the whole VM.",
+            "Watch for that in `skvm status`, and go on with `skvm device resume`.",
         ),
         DiskUse::Activation(command) => Note.of(
             "activation",

@@ -7,12 +7,12 @@ use std::time::Duration;
 use std::{io, thread};
 
 use skvm_control::config::{Config, Switch};
+use skvm_control::message::Reply;
 use skvm_control::order::Order;
-use skvm_host::tap;
 use skvm_iocore::lock;
 
-use super::Supervisor;
 use super::worker_link::Link;
+use super::{Supervisor, backing, xdp};
 
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -105,19 +105,37 @@ impl Uplinks {
             });
             self.0.insert(switch.name.clone(), uplink);
         }
+        xdp::keep_only(config);
         self.look(link);
     }
 
-    fn look(&mut self, link: &Link) {
+    /// Notes that the worker has been given the uplink of `switch` already.
+    pub(super) fn assume_open(&mut self, config: &Config, switch: &str) {
+        let found = config.switches.iter().find(|it| it.name == switch);
+        if let Some((switch, tap)) = found.and_then(|it| Some((it.clone(), it.uplink.clone()?))) {
+            let told = backing::uplink_index(&tap, switch.uplink_kind).ok().map(Ok);
+            self.0
+                .insert(switch.name.clone(), Uplink { switch, tap, told });
+        }
+    }
+
+    /// Has the uplink of `switch` opened afresh.
+pub(super) fn forget(&mut self, switch: &str) {
+self.0.remove(switch);
+}
+
+fn look(&mut self, link: &Link) {
         for uplink in self.0.values_mut() {
-            let index = tap::index(&uplink.tap);
+            let kind = uplink.switch.uplink_kind;
+            let index = backing::uplink_index(&uplink.tap, kind);
             if index
                 .as_ref()
                 .is_ok_and(|&index| uplink.told == Some(Ok(index)))
             {
                 continue;
             }
-            let opened = index.and_then(|index| Ok((index, tap::open(&uplink.tap)?)));
+            let opened =
+                index.and_then(|index| Ok((index, backing::open_uplink(&uplink.tap, kind)?)));
             let news = opened
                 .as_ref()
                 .map(|(index, _)| *index)
@@ -125,10 +143,15 @@ impl Uplinks {
             if uplink.told.as_ref() == Some(&news) {
                 continue;
             }
-            let fds: Vec<_> = opened.iter().map(|(_, tap)| tap.as_fd()).collect();
+            let fds: Vec<_> = opened
+                .iter()
+                .flat_map(|(_, fds)| fds)
+                .map(AsFd::as_fd)
+                .collect();
             let (switch, failure) = (uplink.switch.name.clone(), news.clone().err());
-            link.order(&Order::Uplink { switch, failure }, &fds);
-            uplink.told = Some(news);
+            // What the worker cannot use yet, such as a queue that is still busy, it is given again.
+            let reply = link.order(&Order::Uplink { switch, failure }, &fds);
+            uplink.told = (reply == Reply::Done || news.is_err()).then_some(news);
         }
     }
 }

@@ -8,20 +8,21 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use skvm_blk::{Disk, DiskOptions, Image};
-use skvm_control::config::{self, Link, MAX_MTU, MAX_QUEUES, Net, RingLayout};
+use skvm_control::config::{self, MAX_MTU, MAX_QUEUES, Net, RingLayout};
 use skvm_control::status::{self, State};
-use skvm_iocore::{Connection, Endpoint, Layout, Seat};
-use skvm_net::{Nic, NicOptions, Plug, Port, PortOptions, Switch, TapLane};
+use skvm_iocore::{Arrival, Connection, Endpoint, Layout, Pause, Seat};
+use skvm_net::{Nic, NicOptions, Plug, Port, PortOptions};
 
 use super::rates::{History, Reading};
+use super::wire::Wire;
 use crate::serve::disk_options;
 
 /// What a device keeps from one connection to the next.
 enum Kind {
     Nic {
         plug: Plug,
-        /// The other end of its wire, if it has a tap of its own.
-        tap: Option<Plug>,
+        /// Its own way to the host, if it is on no switch.
+        tap: Option<Wire>,
         options: NicOptions,
     },
     Disk {
@@ -42,10 +43,7 @@ pub(super) struct Device {
 impl Kind {
     fn nic(net: &Net) -> Self {
         let plug = Plug::new(port(net));
-        let tap = matches!(net.link, Link::Tap(_)).then(|| Plug::new(Port::tap()));
-        if let Some(tap) = &tap {
-            Switch::wire(&plug, tap);
-        }
+        let tap = Wire::of(&plug, &net.link);
         let options = NicOptions {
             checksum_offload: net.checksum_offload,
             segmentation_offload: net.segmentation_offload,
@@ -105,7 +103,7 @@ impl Device {
         if let Kind::Nic { plug, tap, .. } = &self.kind {
             plug.change(port(net));
             if let Some(tap) = tap {
-                Switch::wire(plug, tap);
+                tap.join(plug);
             }
         }
     }
@@ -115,41 +113,48 @@ impl Device {
     }
 
     /// Serves a front end, given the descriptors of [`Order::Connect`](skvm_control::order::Order).
-    pub(super) fn connect(&self, mut fds: impl Iterator<Item = OwnedFd>) -> io::Result<()> {
+    pub(super) fn connect(&self, fds: Vec<OwnedFd>, arrival: Option<Arrival>) -> io::Result<()> {
+        let keepsakes = fds
+            .iter()
+            .map(OwnedFd::try_clone)
+            .collect::<io::Result<_>>()?;
+        let mut fds = fds.into_iter().peekable();
         let mut next = || {
             fds.next()
                 .ok_or_else(|| io::Error::other("out of descriptors; see `ulimit -n`"))
         };
         let socket = next()?.into();
+        let journal = self.plug().map(|_| next()).transpose()?.map(Into::into);
         let device: Box<dyn skvm_iocore::Device> = match &self.kind {
             Kind::Nic { plug, tap, options } => {
                 let vitals = self.endpoint.seat().vitals();
-                let lane =
-                    |plug: &Plug| next().map(|tap| TapLane::new(tap, plug.clone(), vitals.clone()));
-                Box::new(Nic::new(
-                    plug.clone(),
-                    *options,
-                    tap.as_ref().map(lane).transpose()?,
-                ))
+                let cable = tap.as_ref().map(|wire| wire.open(plug, &mut fds, vitals));
+                let cable = cable.transpose()?.unwrap_or_default();
+                Box::new(Nic::new(plug.clone(), *options, cable))
             }
             Kind::Disk {
                 options,
                 counters,
                 is_direct,
             } => {
-                let image = Image::adopt(next()?, options)?;
+                let image = Image::adopt(&mut fds, options)?;
                 is_direct.store(image.is_direct(), Relaxed);
-                Box::new(Disk::new(image, options.clone(), counters.clone()))
+                Box::new(Disk::new(
+                    image,
+                    options.clone(),
+                    counters.clone(),
+                    &self.socket,
+                ))
             }
         };
-        let maps = next().ok().map(Into::into);
+        let maps = fds.next().map(Into::into);
         self.endpoint.connect(
             Connection {
                 socket,
                 maps,
-                journal: None,
-                keepsakes: Vec::new(),
-                arrival: None,
+                journal,
+                keepsakes,
+                arrival,
             },
             device,
         )
@@ -174,16 +179,26 @@ impl Device {
                 report.connected.then(|| is_direct.load(Relaxed)),
             ),
         };
+        let pause = self
+            .endpoint
+            .seat()
+            .vitals()
+            .pause()
+            .map(|pause| match pause {
+                Pause::Asked => "`skvm device pause` was run".to_owned(),
+                Pause::Stalled(why) => why,
+            });
         status::Device {
             name: self.endpoint.seat().name().to_owned(),
             kind,
             state: match (&report.failure, report.connected, report.virtqueues) {
+                _ if pause.is_some() => State::Paused,
                 (Some(_), ..) => State::Failed,
                 (None, false, _) => State::Waiting,
                 (None, true, 0) => State::Connected,
                 (None, true, _) => State::Running,
             },
-            reason: report.failure,
+            reason: pause.or(report.failure),
             socket: self.socket.clone(),
             ring: report.layout.map(|layout| match layout {
                 Layout::Split => RingLayout::Split,
@@ -192,6 +207,10 @@ impl Device {
             virtqueues: report.virtqueues,
             cpus: self.endpoint.seat().cpus(),
             direct,
+            path: match &self.kind {
+                Kind::Nic { tap, .. } => tap.as_ref().and_then(Wire::path),
+                Kind::Disk { .. } => None,
+            },
             counters,
             rates,
             service: status::Service::default(),

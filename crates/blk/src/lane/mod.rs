@@ -1,5 +1,7 @@
 //! The lane of a request queue: from the guest's ring to io_uring, and back.
 
+mod completion;
+
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::sync::Arc;
@@ -9,11 +11,12 @@ use skvm_iocore::{Lane, Progress, Ring, Work, new_bell};
 use skvm_vring::has_feature;
 use virtio_bindings::virtio_blk::{VIRTIO_BLK_F_FLUSH, VIRTIO_BLK_ID_BYTES};
 
+use self::completion::Tally;
 use crate::command::{Command, HEADER_LEN, Header, Kind, Status};
-use crate::disk::{Backing, Counters};
-use crate::flush::Turn;
-use crate::request::{Request, Step};
-use crate::uring::{DEPTH, Operation, Uring};
+use crate::disk::Backing;
+use crate::qcow2::{Link, Route, Service};
+use crate::request::Request;
+use crate::uring::{DEPTH, Uring};
 
 /// The most requests taken in one poll.
 const BATCH: usize = 32;
@@ -24,27 +27,20 @@ const DIRECT_BATCH: usize = 4;
 const BUDGET: u64 = 256 << 10;
 /// The most requests in flight; one more operation is the flush.
 const MAX_REQUESTS: usize = DEPTH as usize - 1;
-/// The flush's tag. Any other operation has the slot of its request.
-const FLUSH: u64 = u64::MAX;
-
-/// Reads and writes since the counters were last added to: how many, and their bytes.
-#[derive(Default)]
-struct Tally {
-    reads: (u64, u64),
-    writes: (u64, u64),
-}
 
 pub(crate) struct RequestLane {
     ring: Ring,
     backing: Arc<Backing>,
     uring: Uring,
+    /// For a qcow2 image.
+    link: Option<Link>,
     /// Grows to the depth that the guest really uses.
     slots: Vec<Request>,
     free: Vec<usize>,
     /// The requests that wait for the next flush, and for the one in flight.
     unflushed: Vec<usize>,
     flushing: Vec<usize>,
-    /// Rings when it is this queue's turn to flush.
+    /// Rings when it is this queue's turn to flush, and when `link` has an answer.
     bell: Arc<OwnedFd>,
     /// A driver that cannot flush counts on each write being durable (5.2.6.2).
     write_through: bool,
@@ -53,9 +49,15 @@ pub(crate) struct RequestLane {
 }
 
 impl RequestLane {
-    pub(crate) fn new(ring: Ring, backing: Arc<Backing>) -> io::Result<Self> {
+    pub(crate) fn new(
+        ring: Ring,
+        backing: Arc<Backing>,
+        qcow2: Option<&Service>,
+    ) -> io::Result<Self> {
+        let bell = Arc::new(new_bell()?);
         Ok(Self {
-            uring: Uring::new(&backing.image.file, backing.image.is_direct())?,
+            uring: Uring::new(&backing.image)?,
+            link: qcow2.map(|service| service.link(bell.clone())),
             write_through: !has_feature(ring.queue.features(), VIRTIO_BLK_F_FLUSH),
             ring,
             backing,
@@ -63,7 +65,7 @@ impl RequestLane {
             free: Vec::new(),
             unflushed: Vec::new(),
             flushing: Vec::new(),
-            bell: Arc::new(new_bell()?),
+            bell,
             draining: false,
             tally: Tally::default(),
         })
@@ -120,7 +122,7 @@ impl RequestLane {
             Header::read(&mut data)?,
             chain.writer().len().checked_sub(1)?,
         );
-        let parsed = Command::parse(header, data, room, image.len, options);
+        let parsed = Command::parse(header, data, room, image.len(), options);
 
         let slot = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Request::default());
@@ -154,97 +156,21 @@ impl RequestLane {
 
     #[inline]
     fn issue(&mut self, slot: usize) {
-        let operation = self.slots[slot].next(&self.backing.image);
+        let request = &mut self.slots[slot];
+        if let Some(link) = &mut self.link {
+            match link.route(request) {
+                Route::Aimed => {}
+                Route::Done => return self.finish(slot, Status::Ok),
+                Route::Ask => {
+                    self.backing.counters.metadata_waits.add(1);
+                    return link.ask(slot as u64, std::mem::take(request));
+                }
+            }
+        }
+        let operation = request.next(&self.backing.image);
         // SAFETY: the slot keeps its buffers and the guest's memory until the operation completes,
         // and a lane is drained before it is dropped.
         unsafe { self.uring.push(operation, slot as u64) };
-    }
-
-    /// Starts a flush for all that wait for one, if it is our turn; true if any went on.
-    fn flush(&mut self) -> bool {
-        if self.unflushed.is_empty() || !self.flushing.is_empty() {
-            return false;
-        }
-        let turn = self.backing.gate.enter(&self.bell);
-        if turn == Turn::Wait {
-            return false;
-        }
-        std::mem::swap(&mut self.unflushed, &mut self.flushing);
-        match turn {
-            // SAFETY: a flush points to nothing.
-            Turn::Go => unsafe { self.uring.push(Operation::Flush, FLUSH) },
-            _ => self.flushed(Status::Error),
-        }
-        true
-    }
-
-    fn flushed(&mut self, status: Status) {
-        while let Some(slot) = self.flushing.pop() {
-            self.finish(slot, status);
-        }
-    }
-
-    /// Sees to completed operations; true if there were any.
-    fn reap(&mut self) -> bool {
-        let mut any = false;
-        while let Some((tag, result)) = self.uring.pop() {
-            any = true;
-            let Some(slot) = usize::try_from(tag).ok().filter(|_| tag != FLUSH) else {
-                self.backing.gate.leave(result == 0);
-                self.flushed(if result == 0 {
-                    Status::Ok
-                } else {
-                    Status::Error
-                });
-                continue;
-            };
-            let request = &mut self.slots[slot];
-            match request.advance(result) {
-                Step::Again => self.issue(slot),
-                Step::Done if self.write_through && request.command.kind != Kind::Read => {
-                    self.unflushed.push(slot)
-                }
-                Step::Done => self.finish(slot, Status::Ok),
-                Step::Failed => self.finish(slot, Status::Error),
-            }
-        }
-        any
-    }
-
-    /// Gives a request its status, and hands it back.
-    #[inline]
-    fn finish(&mut self, slot: usize, status: Status) {
-        let (request, counters) = (&mut self.slots[slot], &*self.backing.counters);
-        let Command { kind, len, .. } = request.command;
-        let add = |(count, bytes): &mut (u64, u64)| (*count, *bytes) = (*count + 1, *bytes + len);
-        match kind {
-            _ if status != Status::Ok => counters.errors.add(1),
-            Kind::Read => add(&mut self.tally.reads),
-            Kind::Write => add(&mut self.tally.writes),
-            Kind::Flush => counters.flushes.add(1),
-            Kind::Discard => counters.discards.add(1),
-            Kind::Zero { .. } => counters.write_zeroes.add(1),
-            Kind::Identify => {}
-        }
-        if request.end() && matches!(kind, Kind::Read | Kind::Write) {
-            counters.bounced.add(1);
-        }
-        let chain = request.held.chain();
-        let (written, mut last) = (chain.writable(), chain.writer());
-        last.skip(last.len() - 1);
-        last.write(&(status as u32).to_le_bytes()[..1]);
-        self.ring.queue.finish(&mut request.held, written);
-        self.free.push(slot);
-    }
-}
-
-impl Tally {
-    fn hand_to(&mut self, counters: &Counters) {
-        let Self { reads, writes } = std::mem::take(self);
-        counters.reads.add(reads.0);
-        counters.read_bytes.add(reads.1);
-        counters.writes.add(writes.0);
-        counters.write_bytes.add(writes.1);
     }
 }
 
