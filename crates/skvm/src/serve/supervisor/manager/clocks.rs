@@ -128,8 +128,8 @@ struct OwnThread {
     markup: Option<f64>,
     /// Its wait for a CPU, for each batch.
     wait: Duration,
-    /// How often it gets one, for each batch; `None` until that is known.
-    wakes: Option<f64>,
+    /// How often it got one, and for how many batches; `None` until that is known.
+    wakes: Option<[u64; 2]>,
 }
 
 /// The clocks of the devices' own threads, by the device's position.
@@ -187,7 +187,7 @@ impl DeviceClocks {
             );
             match thread.watch.as_mut().map(Watch::lap) {
                 Some(ThreadTime { run, wait, slices }) => {
-                    thread.wakes = Some(slices as f64 / batches as f64);
+                    thread.wakes = Some([slices, batches]);
                     thread.markup = Some(run.div_duration_f64(busy));
                     thread.wait = scale(wait, (batches as f64).recip());
                 }
@@ -202,7 +202,9 @@ impl DeviceClocks {
                 continue;
             };
             queue.busy = scale(queue.busy, thread.markup.unwrap_or(1.0));
-            queue.wakes = (thread.wakes.unwrap_or(1.0) * queue.batches as f64).round() as u64;
+            let [wakes, batches] = thread.wakes.unwrap_or([1, 1]);
+            let all = queue.batches.saturating_mul(wakes);
+            queue.wakes = all.saturating_add(batches / 2) / batches;
             queue.delay = queue
                 .delay
                 .saturating_add(scale(thread.wait, queue.batches as f64));
