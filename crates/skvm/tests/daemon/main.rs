@@ -41,6 +41,7 @@ mod reload;
 mod reload_recorded;
 mod reload_refused;
 mod rings;
+mod samples;
 mod storage;
 mod switch;
 mod tap;
