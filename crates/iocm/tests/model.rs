@@ -83,6 +83,13 @@ fn saturated_io_cores_serve_what_their_cycles_allow() {
 }
 
 #[test]
+fn an_io_core_is_shared_by_time_and_not_by_frames() {
+    let guests = [11_000, 44_000].map(|cycles| Guest::Io(Stream::messages(2048, cycles)));
+    let served = rates(&steady(quiet(4), guests.into()), 1).operations_per_second;
+    assert_near(served, 0.5e9 / 5_150.0 + 0.5e9 / 20_150.0, 0.03);
+}
+
+#[test]
 fn an_io_core_is_taken_from_guests_that_compute() {
     let scenario = steady(quiet(8), vec![Guest::Compute; VMS]);
     assert_near(rates(&scenario, 0).work, 8.0, 0.03);
@@ -118,7 +125,7 @@ fn a_coarse_grain_gives_what_the_exact_one_does() {
             let guests = vec![Guest::Io(Stream::messages(2048, cycles)); VMS];
             rates(&steady(host, guests), io_cores).work
         });
-        assert_near(coarse, exact, 0.1);
+        assert_near(coarse, exact, 0.05);
     }
 }
 
@@ -147,7 +154,7 @@ fn samples_add_up_to_the_hosts_time_and_show_each_change() {
         }
     });
     let total = |time: fn(&Sample) -> Duration| samples[..20].iter().map(time).sum::<Duration>();
-    let used = total(|it| it.vcpus.run + it.queues.iter().map(|queue| queue.busy).sum());
+    let used = total(|it| it.vcpus.total().run + it.queues.iter().map(|queue| queue.busy).sum());
     assert_near(
         used.as_secs_f64(),
         8.0 * total(|it| it.elapsed).as_secs_f64(),

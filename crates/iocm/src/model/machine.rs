@@ -4,7 +4,7 @@ use super::agenda::Agenda;
 use super::engine::{BATCH, IoCore, Ring};
 use super::guest::Driver;
 use super::scheduler::{Scheduler, Thread, ThreadId};
-use super::weather::{self, Weather};
+use super::weather::Weather;
 use super::{Costs, Guest, Host};
 
 /// The grain is lowered until no job is longer, since a job is counted only when it ends.
@@ -92,6 +92,7 @@ impl Machine {
         let longest = longest.fold(0.0, f64::max);
         let fits = |grain: &u32| f64::from(*grain) * longest <= LONGEST_JOB;
         self.grain = (1..=self.host.grain).rev().find(fits).unwrap_or(1);
+        self.scheduler.fairness.set_grain(self.grain);
         for vm in 0..self.vms.len() {
             self.start_guest(vm, guests.get(vm).copied().unwrap_or(Guest::Idle));
         }
@@ -120,7 +121,8 @@ impl Machine {
                 }
                 Timer::Weather => {
                     self.weather.change();
-                    self.agenda.set(slot, time + weather::PERIOD);
+                    let gust = self.host.gust.as_nanos() as f64;
+                    self.agenda.set(slot, time + gust.max(1e6));
                 }
             }
         }

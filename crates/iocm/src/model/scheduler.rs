@@ -1,13 +1,12 @@
-//! The kernel's scheduler: one fair run queue for all the CPUs that are not I/O cores.
+//! The kernel's scheduler, with one run queue for all the CPUs that are not I/O cores.
+//!
+//! A thread that wakes gets an idle CPU if there is one. Otherwise [`Fairness`] says who runs.
 
+use super::fairness::{Claim, Fairness};
 use super::machine::{Machine, Role, Timer};
 
 /// A running thread looks for a waiting one this often.
 pub(super) const QUANTUM: f64 = 25e3;
-/// It gives way to one that has had this much less CPU time, so a time slice is twice as long.
-const LEAD: f64 = 1.5e6;
-/// The most that a sleeper may fall behind, and so be owed when it wakes.
-const CREDIT: f64 = 4.0 * LEAD;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum ThreadId {
@@ -33,14 +32,19 @@ pub(super) struct Thread {
     pub(super) debt: f64,
     pub(super) run: f64,
     pub(super) wait: f64,
+    /// How often it was given a CPU.
+    pub(super) slices: u64,
     /// What is left of its job.
     left: f64,
-    /// The CPU time by which the scheduler ranks it.
-    rank: f64,
+    claim: Claim,
+    /// Where it last ran.
+    cpu: usize,
 }
 
 #[derive(Clone, Default)]
 struct Slice {
+    /// Whether a thread that has woken is to have this CPU.
+    is_claimed: bool,
     thread: Option<ThreadId>,
     previous: Option<ThreadId>,
     start: f64,
@@ -50,10 +54,9 @@ struct Slice {
 pub(super) struct Scheduler {
     threads: Vec<Thread>,
     slices: Vec<Slice>,
-    /// With their ranks; the most deserving last.
-    ready: Vec<(f64, ThreadId)>,
+    ready: Vec<(Claim, ThreadId)>,
     idle: Vec<usize>,
-    highest_rank: f64,
+    pub(super) fairness: Fairness,
 }
 
 impl Scheduler {
@@ -63,7 +66,7 @@ impl Scheduler {
             slices: vec![Slice::default(); cpus],
             ready: Vec::new(),
             idle: (0..shared).collect(),
-            highest_rank: 0.0,
+            fairness: Fairness::new(cpus),
         }
     }
 
@@ -72,6 +75,11 @@ impl Scheduler {
             ThreadId::Vcpu(vm) => 2 * vm,
             ThreadId::Device(vm) => 2 * vm + 1,
         }]
+    }
+
+    /// The place in `ready` of the thread that is to run next.
+    fn best(&self, now: f64) -> Option<usize> {
+        self.fairness.pick(self.ready.iter().map(|it| &it.0), now)
     }
 
     /// When the slice that `cpu` runs began.
@@ -83,10 +91,31 @@ impl Scheduler {
 impl Machine {
     /// Makes a sleeping thread runnable.
     pub(super) fn wake(&mut self, id: ThreadId) {
-        let least = self.scheduler.highest_rank - CREDIT;
-        let thread = self.thread(id);
-        thread.rank = thread.rank.max(least);
+        let (now, is_alone) = (self.now, !self.scheduler.idle.is_empty());
+        let Thread { claim, cpu, .. } = *self.thread(id);
+        let claim = self.scheduler.fairness.join(claim, is_alone, now);
+        self.thread(id).claim = claim;
         self.enqueue(id);
+        if is_alone {
+            return;
+        }
+        // The thread on its last CPU stays for its slice, unless it is no longer eligible.
+        let slices = &self.scheduler.slices;
+        let mut cpus = (cpu..slices.len()).chain(0..cpu);
+        let Some((cpu, running)) = cpus.find_map(|cpu| Some((cpu, slices[cpu].thread?))) else {
+            return;
+        };
+        let running = self.thread(running).claim;
+        let scheduler = &mut self.scheduler;
+        scheduler.slices[cpu].is_claimed |= !scheduler.fairness.is_eligible(&running, now)
+            && scheduler.fairness.is_eligible(&claim, now)
+            && scheduler.best(now) == Some(scheduler.ready.len() - 1);
+    }
+
+    /// Changes the scheduler's view of a thread.
+    fn rank(&mut self, id: ThreadId, change: fn(&mut Fairness, Claim, f64) -> Claim) {
+        let claim = self.thread(id).claim;
+        self.thread(id).claim = change(&mut self.scheduler.fairness, claim, self.now);
     }
 
     /// Ends the job of a thread that spins, as soon as it runs.
@@ -103,16 +132,20 @@ impl Machine {
     pub(super) fn end_slice(&mut self, cpu: usize) {
         let id = self.account(cpu).expect("an idle CPU has no timer");
         if self.thread(id).left <= 0.0 && !self.next_job(id) {
+            self.rank(id, Fairness::stop);
+            self.rank(id, Fairness::leave);
             self.thread(id).state = State::Asleep;
             return self.pick(cpu);
         }
-        let rank = self.thread(id).rank;
-        match self.scheduler.ready.last() {
-            Some((other, _)) if other + LEAD < rank => {
-                self.pick(cpu);
-                self.enqueue(id);
-            }
-            _ => self.start_slice(cpu, id, self.now),
+        let (now, time_slice) = (self.now, self.scheduler.fairness.time_slice);
+        let is_over = self.thread(id).claim.renew(time_slice, now);
+        let is_claimed = std::mem::take(&mut self.scheduler.slices[cpu].is_claimed);
+        if (is_over || is_claimed) && !self.scheduler.ready.is_empty() {
+            self.rank(id, Fairness::stop);
+            self.enqueue(id);
+            self.pick(cpu);
+        } else {
+            self.start_slice(cpu, id, now);
         }
     }
 
@@ -122,6 +155,7 @@ impl Machine {
         let slice = &mut self.scheduler.slices[cpu];
         slice.length = (self.now - slice.start).clamp(0.0, slice.length);
         if let Some(id) = self.account(cpu) {
+            self.rank(id, Fairness::stop);
             self.enqueue(id);
         }
         self.scheduler.slices[cpu] = Slice::default();
@@ -150,9 +184,6 @@ impl Machine {
         let thread = self.thread(id);
         thread.left -= length;
         thread.run += length;
-        thread.rank += length;
-        let rank = thread.rank;
-        self.scheduler.highest_rank = self.scheduler.highest_rank.max(rank);
         Some(id)
     }
 
@@ -160,7 +191,7 @@ impl Machine {
         let now = self.now;
         let thread = self.thread(id);
         (thread.state, thread.since) = (State::Ready, now);
-        let rank = thread.rank;
+        let entry = (thread.claim, id);
         let Scheduler {
             ready,
             idle,
@@ -168,8 +199,7 @@ impl Machine {
             ..
         } = &mut self.scheduler;
         if idle.is_empty() {
-            let at = ready.partition_point(|(other, _)| *other > rank);
-            return ready.insert(at, (rank, id));
+            return ready.push(entry);
         }
         let warm = idle
             .iter()
@@ -180,7 +210,9 @@ impl Machine {
     }
 
     fn pick(&mut self, cpu: usize) {
-        if let Some((_, id)) = self.scheduler.ready.pop() {
+        self.scheduler.slices[cpu].is_claimed = false;
+        if let Some(at) = self.scheduler.best(self.now) {
+            let (_, id) = self.scheduler.ready.swap_remove(at);
             return self.dispatch(cpu, id, self.now);
         }
         self.scheduler.slices[cpu].thread = None;
@@ -190,10 +222,13 @@ impl Machine {
 
     fn dispatch(&mut self, cpu: usize, id: ThreadId, start: f64) {
         let switch = self.coarse(self.costs.assumed.switch_ns);
+        let (now, grain) = (self.now, self.grain);
         let is_cold = self.scheduler.slices[cpu].previous.replace(id) != Some(id);
+        self.rank(id, Fairness::start);
         let thread = self.thread(id);
         thread.wait += (start - thread.since).max(0.0);
-        (thread.state, thread.since) = (State::Running(cpu), start);
+        (thread.state, thread.since, thread.cpu) = (State::Running(cpu), start, cpu);
+        thread.slices += u64::from(is_cold || start > now) * u64::from(grain);
         if is_cold {
             thread.left = thread.left.max(0.0) + switch;
         }

@@ -42,6 +42,7 @@ mod reload_recorded;
 mod reload_refused;
 mod rings;
 mod sandbox;
+mod samples;
 mod storage;
 mod switch;
 mod tap;
