@@ -254,3 +254,16 @@ fn a_migration_ends_the_loan_so_that_every_write_is_logged() {
     lent(&host);
     receive(&mut guest, &outside, 20);
 }
+
+#[test]
+fn an_upgrade_passes_the_ring_on_at_its_exact_position_and_the_loan_starts_again() {
+    for layout in LAYOUTS {
+        let Some((host, outside, mut guest)) = lending(layout, BIG) else {
+            return;
+        };
+        receive(&mut guest, &outside, 21);
+        assert_eq!(host.upgrade(crate::host::SKVM.as_ref()).unwrap(), [""; 0]);
+        lent(&host);
+        receive(&mut guest, &outside, 40);
+    }
+}
