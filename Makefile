@@ -4,13 +4,16 @@
 BENCH ?=
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
-SCRIPTS = .ci/run $(shell find scripts crates -name '*.sh')
+SCRIPTS = .ci/run $(shell find scripts crates -name '*.sh') $(shell find packaging -type f -executable)
 
-.PHONY: build run lint loom test test-full bench
+.PHONY: build deb run lint loom test test-full bench
 .NOTPARALLEL:
 
 build: setup-build
 	cargo build --locked --release -p skvm
+
+deb: setup-deb build
+	packaging/deb/build.sh $(TARGET)/release/skvm $(TARGET)/deb
 
 run: setup-run
 	cargo run --locked --release -p skvm -- demo

@@ -8,6 +8,11 @@ PATH=$PATH:/usr/sbin:/sbin
 # Each need is PROGRAM:PACKAGE, with the package's name in Debian and Ubuntu.
 build=(cc:gcc :libc6-dev)
 lint=(shellcheck:shellcheck)
+deb=(dpkg-shlibdeps:dpkg-dev strip:binutils)
+package_tests=(
+    lintian:lintian systemd-analyze:systemd systemd-nspawn:systemd-container man:man-db zsh:zsh fish:fish
+    git:git
+)
 guests=(qemu-system-x86_64:qemu-system-x86 busybox:busybox-static)
 peers=(dpdk-testpmd:dpdk-dev qemu-storage-daemon:qemu-system-common fio:fio taskset:util-linux)
 tests=(
@@ -99,6 +104,7 @@ have cargo || die "cargo is not on the PATH. Install Rust, as https://rustup.rs 
 
 case ${1-} in
 build) install_missing "${build[@]}" ;;
+deb) install_missing "${build[@]}" "${deb[@]}" ;;
 run) install_missing "${build[@]}" "${guests[@]}" ;;
 bench) install_missing "${build[@]}" "${guests[@]}" "${peers[@]}" ;;
 lint)
@@ -107,7 +113,8 @@ lint)
     ;;
 test)
     install_missing "${build[@]}" "${lint[@]}" "${guests[@]}" "${peers[@]}" "${tests[@]}"
+    install_missing "${deb[@]}" "${package_tests[@]}"
     unpack_promtool
     ;;
-*) die "usage: $0 build|run|lint|test|bench" ;;
+*) die "usage: $0 build|deb|run|lint|test|bench" ;;
 esac

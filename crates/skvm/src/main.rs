@@ -2,11 +2,13 @@
 
 mod adopt;
 mod args;
+mod completions;
 mod config_file;
 mod constrain;
 mod demo;
 mod device;
 mod failure;
+mod manpages;
 mod model;
 mod output;
 mod placement;
@@ -20,7 +22,7 @@ mod top;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Serves the network and disks of QEMU/KVM guests from shared polling I/O cores
 ///
@@ -53,6 +55,8 @@ enum Command {
     Model(model::Command),
     #[command(subcommand)]
     Constrain(constrain::Command),
+    Completions(completions::Command),
+    Manpages(manpages::Command),
     /// The half of `serve` that has no privilege; `serve` starts it
     #[command(hide = true)]
     Worker,
@@ -77,6 +81,8 @@ fn main() -> ExitCode {
         Command::Placement(command) => command.run(),
         Command::Model(command) => command.run(),
         Command::Constrain(command) => command.run(),
+        Command::Completions(command) => command.run(&Cli::command()),
+        Command::Manpages(command) => command.run(Cli::command()),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -9,6 +9,7 @@ mod entrance;
 mod lookout;
 mod manager;
 mod metrics;
+mod notify;
 mod placement;
 mod reload;
 mod running;
@@ -123,7 +124,9 @@ pub(super) fn supervise(
     // Or the sockets of its devices would stay open after they have been removed.
     drop(running);
 
+    let notifier = notify::Notifier::start(&supervisor).map_err(failed)?;
     let end = supervisor.run(&signals, &control);
+    notifier.stopping();
     // A stuck worker would hold the manager up, and the VMs must get their CPUs back all the same.
     manager.halt();
     // While `run_dir` is ours, so that a successor finds the journal either whole or gone.

@@ -52,7 +52,7 @@ impl Worker {
     fn spawn() -> io::Result<(Self, Link)> {
         let (socket, theirs) = UnixStream::pair()?;
         let ours = socket.try_clone()?;
-        let child = Command::new(env::current_exe()?)
+        let child = super::notify::withhold(&mut Command::new(env::current_exe()?))
             .arg("worker")
             .current_dir("/")
             .stdin(OwnedFd::from(theirs))

@@ -60,6 +60,7 @@ pub(super) struct Recorder {
 impl Recorder {
     pub(super) fn start(file: File, settings: &Settings, names: &[String]) -> io::Result<Self> {
         let mut command = Command::new(env::current_exe()?);
+        crate::serve::supervisor::notify::withhold(&mut command);
         command.arg("scribe").current_dir("/");
         let mut child = command.stdin(Stdio::piped()).stdout(file).spawn()?;
         let scribe = Process::open(child.id())?;

@@ -1,0 +1,63 @@
+//! Builds the package, and runs the programs that look at it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use tempfile::TempDir;
+
+use crate::{SKVM, SOURCE};
+
+/// A package, and its files unpacked.
+pub struct Deb {
+    pub file: PathBuf,
+    folder: TempDir,
+}
+
+impl Deb {
+    /// One of the program under test, as `make deb` packs it but for the compression.
+    pub fn build(version: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let mut build = Command::new(format!("{SOURCE}/packaging/deb/build.sh"));
+        build.arg(SKVM).arg(folder.path());
+        build.envs([
+            ("DEB_VERSION", version),
+            ("DPKG_DEB_COMPRESSOR_LEVEL", "0"),
+        ]);
+        Self::unpack(succeed(&mut build).into(), folder)
+    }
+
+    /// The one that `make deb` makes.
+    pub fn make() -> Self {
+        let printed = succeed(Command::new("make").args(["-s", "-C", SOURCE, "deb"]));
+        let file = printed.lines().last().unwrap().into();
+        Self::unpack(file, tempfile::tempdir().unwrap())
+    }
+
+    fn unpack(file: PathBuf, folder: TempDir) -> Self {
+        let deb = Self { file, folder };
+        let mut extract = Command::new("dpkg-deb");
+        succeed(extract.arg("-x").arg(&deb.file).arg(deb.path("")));
+        deb
+    }
+
+    /// Where one of its files has been unpacked.
+    pub fn path(&self, file: impl AsRef<Path>) -> PathBuf {
+        self.folder.path().join("root").join(file)
+    }
+
+    /// Fails on any error or warning of lintian's.
+    pub fn lint(&self) {
+        let mut lintian = Command::new("lintian");
+        succeed(lintian.arg("--fail-on=error,warning").arg(&self.file));
+    }
+}
+
+/// Runs a command that must succeed, and returns all that it has printed.
+#[track_caller]
+pub fn succeed(command: &mut Command) -> String {
+    let output = command.output();
+    let output = output.unwrap_or_else(|why| panic!("{command:?}: {why}; `make test` installs it"));
+    let [errors, text] = [&output.stderr, &output.stdout].map(|it| String::from_utf8_lossy(it));
+    assert!(output.status.success(), "{command:?}: {errors}{text}");
+    format!("{errors}{text}").trim_end().to_owned()
+}
