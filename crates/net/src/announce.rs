@@ -2,7 +2,7 @@
 
 use crate::batch::{Batch, Scratch};
 use crate::offload::Offloads;
-use crate::switch::Plug;
+use crate::plug::Plug;
 
 /// The shortest frame, without its checksum.
 const FRAME_LEN: usize = 60;

@@ -12,10 +12,10 @@ mod worker;
 // The tests, by feature.
 mod away;
 mod churn;
-mod crash;
-mod dirty_log;
 mod compat;
 mod connect;
+mod crash;
+mod dirty_log;
 mod disk;
 mod drop_ins;
 mod engine;

@@ -109,7 +109,9 @@ fn migrate(keys: &str, disk_keys: &str, qemu_args: &[&str]) {
     set_pace(&mut guest, 40 << 20, 0);
     guest.qmp("migrate", uri).unwrap();
     await_migration(&mut guest, |state| {
-        state["ram"]["remaining"].as_u64().is_some_and(|bytes| bytes < 32 << 20)
+        state["ram"]["remaining"]
+            .as_u64()
+            .is_some_and(|bytes| bytes < 32 << 20)
     });
     set_pace(&mut guest, 4096, 0);
     let fill_cache =

@@ -47,7 +47,9 @@ impl Container {
     #[track_caller]
     pub fn run(&self, script: &str) -> String {
         let mut enter = Command::new("nsenter");
-        enter.env_clear().env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
+        enter
+            .env_clear()
+            .env("PATH", "/usr/sbin:/usr/bin:/sbin:/bin");
         succeed(enter.args(["--all", "--target", &self.systemd, "sh", "-ec", script]))
     }
 

@@ -24,7 +24,11 @@ fn it_depends_on_its_libraries_and_has_their_notices(deb: &Deb) {
     let depends = succeed(field.arg("-f").arg(&deb.file).arg("Depends"));
     assert!(depends.starts_with("libc6 (>= "), "{depends}");
     let notices = succeed(Command::new("zcat").arg(deb.path("usr/share/doc/skvm/third-party.gz")));
-    for words in ["======== clap v", "Permission is hereby granted", "Bitstream"] {
+    for words in [
+        "======== clap v",
+        "Permission is hereby granted",
+        "Bitstream",
+    ] {
         assert!(notices.contains(words), "{words}");
     }
 }

@@ -19,10 +19,7 @@ impl Deb {
         let folder = tempfile::tempdir().unwrap();
         let mut build = Command::new(format!("{SOURCE}/packaging/deb/build.sh"));
         build.arg(SKVM).arg(folder.path());
-        build.envs([
-            ("DEB_VERSION", version),
-            ("DPKG_DEB_COMPRESSOR_LEVEL", "0"),
-        ]);
+        build.envs([("DEB_VERSION", version), ("DPKG_DEB_COMPRESSOR_LEVEL", "0")]);
         Self::unpack(succeed(&mut build).into(), folder)
     }
 

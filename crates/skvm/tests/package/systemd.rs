@@ -131,7 +131,12 @@ fn a_new_package_takes_over_without_a_restart_and_a_failure_leaves_the_old_daemo
     let container = &host.container;
     let pids = || container.run(&format!("systemctl show -P MainPID {UNITS}"));
     // The program of a daemon that has not been upgraded is a deleted file.
-    let programs = || container.run(&format!("for p in $(echo '{}'); do readlink /proc/$p/exe; done", pids()));
+    let programs = || {
+        container.run(&format!(
+            "for p in $(echo '{}'); do readlink /proc/$p/exe; done",
+            pids()
+        ))
+    };
     let (before, newer) = (pids(), Deb::build("2"));
 
     let said = container.install(&newer);
