@@ -8,10 +8,14 @@
 
 mod announce;
 mod batch;
+mod cable;
+mod delivery;
+mod direct;
 mod flow;
 mod frame;
 mod nic;
 mod offload;
+mod outlet;
 mod plug;
 mod port;
 mod receive;
@@ -20,9 +24,13 @@ mod stations;
 mod switch;
 mod tap;
 mod transmit;
+mod xdp;
 
+pub use cable::Cable;
 pub use nic::{Nic, NicOptions};
+pub use outlet::{Path, PathKind};
 pub use plug::Plug;
 pub use port::{Counters, Mac, Port, PortOptions};
 pub use switch::Switch;
-pub use tap::TapLane;
+pub use tap::tap_lanes;
+pub use xdp::{OwnQueue, xdp_lanes};

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use super::table::{DISK, NET, SWITCH, Table, Unique, Value};
 use super::{
     Config, Disk, Error, Format, Link, MAX_DEVICES, MAX_MTU, MAX_QUEUES, MAX_SWITCHES, Mac, Net,
-    Problem, RingLayout, Switch, share,
+OnError, Problem, RingLayout, Switch, UplinkKind, share, uplink,
 };
 use crate::spelling::nearest;
 
@@ -36,6 +36,8 @@ pub(super) fn add_all<'a>(
         names: Unique::new("device name"),
         sockets: Unique::new("socket"),
         taps: Unique::new("tap"),
+        cards: HashSet::new(),
+        card_queues: Unique::new("queue of a card"),
         macs: Unique::new("MAC address"),
         macs_on_link: Unique::new("MAC address"),
     };
@@ -72,6 +74,9 @@ struct Taken<'a> {
     names: Unique<'a, &'a str>,
     sockets: Unique<'a, PathBuf>,
     taps: Unique<'a, &'a str>,
+    /// Those of `taps` that are cards, whose queues NICs have one each.
+    cards: HashSet<&'a str>,
+    card_queues: Unique<'a, (String, u16)>,
     macs: Unique<'a, Mac>,
     /// Allowed addresses may recur on another link, as a virtual router's does.
     macs_on_link: Unique<'a, (Link, Mac)>,
@@ -93,11 +98,19 @@ impl<'a> Taken<'a> {
             switches.push(Switch {
                 name: name.to_owned(),
                 uplink,
+                uplink_kind: uplink::kind(table)?,
             });
         }
         if self.switches.insert(DEFAULT_SWITCH) {
             let name = DEFAULT_SWITCH.to_owned();
-            switches.insert(0, Switch { name, uplink: None });
+            switches.insert(
+                0,
+                Switch {
+                    name,
+                    uplink: None,
+                    uplink_kind: UplinkKind::Tap(1),
+                },
+            );
         }
         Ok(switches)
     }
@@ -133,6 +146,18 @@ impl<'a> Taken<'a> {
     }
 
     fn link(&mut self, table: Table<'a>) -> Result<Link, Error> {
+        let card = |value: Value<'a>| match self.cards.insert(value.text()?) {
+            true => self.tap(value),
+            false => value.text().map(str::to_owned),
+        };
+        if let Some(own) = uplink::card_queue(table, card)? {
+            let value = table
+                .get("xdp_queue")
+                .map_or_else(|| table.require("xdp"), Ok)?;
+            self.card_queues
+                .claim((own.card.clone(), own.queue), value)?;
+            return Ok(Link::Xdp(own));
+        }
         if let Some(tap) = table.get("tap") {
             for key in ["switch", "vlan", "trunk"] {
                 if let Some(value) = table.get(key) {
@@ -181,12 +206,13 @@ impl<'a> Taken<'a> {
         let allowed_macs = allowed_macs.collect::<Result<_, _>>()?;
         let (vlan, trunk) = vlans(table)?;
         let (checksum_offload, segmentation_offload) = offloads(table)?;
+        let only_pair = matches!(&link, Link::Xdp(own) if own.zero_copy).then_some(1);
         Ok(Net {
             name,
             mac,
             connect: table.read("connect", Value::path)?,
             link,
-            queues: queues(table)?,
+            queues: queues(table)?.or(only_pair),
             mtu: table.read("mtu", |value| value.number(MIN_MTU..=MAX_MTU))?,
             vlan,
             trunk,
@@ -241,13 +267,22 @@ fn disk(table: Table<'_>, name: String) -> Result<Disk, Error> {
         Some(4096) => Ok(4096),
         _ => Err(value.expected("512 or 4096, without quotes")),
     })?;
+    let stated = table.read("format", format)?;
+    for key in ["backing", "backing_format"] {
+        if let Some(value) = table.get(key).filter(|_| stated != Some(Format::Qcow2)) {
+            return Err(
+                value.expected("`format = \"qcow2\"` beside it; a raw image has no backing file")
+            );
+        }
+    }
+    let backing = table.list("backing").into_iter().map(Value::path);
     Ok(Disk {
         connect: table.read("connect", Value::path)?,
         path: table.require("path")?.path()?,
-        format: table.read("format", |value| match value.toml().as_str() {
-            Some(text) if text.eq_ignore_ascii_case("raw") => Ok(Format::Raw),
-            _ => Err(value.expected("\"raw\"; convert the image with `qemu-img convert -O raw`")),
-        })?,
+        format: stated,
+        backing: backing.collect::<Result<_, _>>()?,
+        backing_format: table.read("backing_format", format)?,
+        on_error: table.read("on_error", on_error)?.unwrap_or(OnError::Report),
         direct: table.read("direct", Value::boolean)?,
         read_only,
         serial: serial(table, &name)?,
@@ -258,6 +293,26 @@ fn disk(table: Table<'_>, name: String) -> Result<Disk, Error> {
         share: share::read(table, ["max_iops", "max_bytes_per_second"])?,
         name,
     })
+}
+
+fn format(value: Value<'_>) -> Result<Format, Error> {
+    match value.toml().as_str() {
+        Some(text) if text.eq_ignore_ascii_case("raw") => Ok(Format::Raw),
+        Some(text) if text.eq_ignore_ascii_case("qcow2") => Ok(Format::Qcow2),
+        _ => {
+            Err(value
+                .expected("\"raw\" or \"qcow2\"; convert any other image with `qemu-img convert`"))
+        }
+    }
+}
+
+fn on_error(value: Value<'_>) -> Result<OnError, Error> {
+    match value.toml().as_str() {
+        Some(text) if text.eq_ignore_ascii_case("report") => Ok(OnError::Report),
+        Some(text) if text.eq_ignore_ascii_case("pause") => Ok(OnError::Pause),
+        Some(text) if text.eq_ignore_ascii_case("pause_when_full") => Ok(OnError::PauseWhenFull),
+        _ => Err(value.expected("\"report\", \"pause\" or \"pause_when_full\"")),
+    }
 }
 
 fn serial(table: Table<'_>, name: &str) -> Result<String, Error> {

@@ -13,6 +13,7 @@ mod sources;
 mod table;
 #[cfg(test)]
 mod tests;
+mod uplink;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -27,6 +28,7 @@ pub use self::metrics::Metrics;
 pub use self::placement::{Placement, Scope};
 pub use self::share::Share;
 pub use self::sources::Sources;
+pub use self::uplink::{CardQueue, UplinkKind};
 use crate::sample::Aim;
 
 /// The version of the config's format that this build reads.
@@ -182,8 +184,10 @@ pub struct Vm {
 pub struct Switch {
     /// Its name.
     pub name: String,
-    /// The tap or macvtap device that leads to the host and the outside.
+    /// The network device that leads to the host and the outside.
     pub uplink: Option<String>,
+    /// How that is reached.
+    pub uplink_kind: UplinkKind,
 }
 
 /// What a NIC is plugged into.
@@ -193,6 +197,8 @@ pub enum Link {
     Switch(String),
     /// A tap or macvtap device of its own.
     Tap(String),
+    /// A queue of a network card, of its own.
+    Xdp(CardQueue),
 }
 
 /// The virtqueue layout that `skvm args` asks QEMU for. The daemon serves either.
@@ -249,12 +255,33 @@ pub struct Net {
     pub share: Share,
 }
 
+impl Net {
+    /// Whether frames are to land in its guest's buffers.
+    pub fn has_zero_copy_receive(&self) -> bool {
+        matches!(&self.link, Link::Xdp(queue) if queue.zero_copy)
+    }
+}
+
 /// The format of an image.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Format {
     /// The disk's bytes, and nothing else.
     Raw,
+    /// QEMU's copy-on-write format.
+    Qcow2,
+}
+
+/// What happens when the host's storage fails a disk's request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum OnError {
+    /// The guest gets an I/O error.
+    Report,
+    /// The device pauses until it is resumed.
+    Pause,
+    /// It pauses if space has run out, and reports any other error.
+    PauseWhenFull,
 }
 
 /// A guest's disk.
@@ -264,10 +291,14 @@ pub struct Disk {
     pub name: String,
     /// The socket that its front end listens on, if it does not listen itself.
     pub connect: Option<PathBuf>,
-    /// A raw image or a block device; absolute.
+    /// The image, in a file or on a block device; absolute.
     pub path: PathBuf,
     /// Its format. Unset: raw, unless it looks like another.
     pub format: Option<Format>,
+    /// The files that a qcow2 image may have as backing files, or folders of them; absolute.
+    pub backing: Vec<PathBuf>,
+    /// The format of a backing file for which its image states none.
+    pub backing_format: Option<Format>,
     /// Whether to bypass the host's page cache. Unset: wherever the file system allows it.
     pub direct: Option<bool>,
     /// Whether writes are refused.
@@ -280,6 +311,8 @@ pub struct Disk {
     pub block_size: u32,
     /// Whether the guest may give space back to the host.
     pub discard: bool,
+    /// What a failure of the host's storage does.
+    pub on_error: OnError,
     /// The layout that `args` asks for.
     pub ring: RingLayout,
     /// Its weight and limits.

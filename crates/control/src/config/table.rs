@@ -61,7 +61,7 @@ pub(super) const VM: Section = Section {
 };
 pub(super) const SWITCH: Section = Section {
     header: "[[switch]]",
-    keys: &["name", "uplink"],
+    keys: &["name", "uplink", "uplink_type", "uplink_queues"],
 };
 pub(super) const NET: Section = Section {
     header: "[[net]]",
@@ -71,6 +71,9 @@ pub(super) const NET: Section = Section {
         "connect",
         "switch",
         "tap",
+        "xdp",
+        "xdp_queue",
+        "zero_copy_receive",
         "queues",
         "mtu",
         "vlan",
@@ -93,12 +96,15 @@ pub(super) const DISK: Section = Section {
         "path",
         "connect",
         "format",
+        "backing",
+        "backing_format",
         "direct",
         "read_only",
         "serial",
         "queues",
         "block_size",
         "discard",
+        "on_error",
         "ring",
         "weight",
         "max_iops",

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use skvm_host::cpu;
 
-use crate::config::{Config, Device, Link};
+use crate::config::{Config, Device, Link, Switch, UplinkKind};
 use crate::sample::Aim;
 
 pub(super) type Keys = BTreeMap<String, Value>;
@@ -36,13 +36,23 @@ pub(super) fn kind(device: Device<'_>) -> &'static str {
     }
 }
 
+pub(super) fn of_switch(switch: &Switch) -> Keys {
+    let (kind, queues) = match switch.uplink_kind {
+        UplinkKind::Tap(queues) => ("tap", queues),
+        UplinkKind::Xdp => ("xdp", 1),
+    };
+    let instead = json!({ "uplink_type": kind, "uplink_queues": queues });
+    amend(of(switch), &["uplink_kind"], &instead)
+}
+
 pub(super) fn of_device(device: Device<'_>) -> Keys {
     let share = device.share();
     match device {
         Device::Net(net) => {
-            let (switch, tap) = match &net.link {
-                Link::Switch(switch) => (Some(switch), None),
-                Link::Tap(tap) => (None, Some(tap)),
+            let (switch, tap, own) = match &net.link {
+                Link::Switch(switch) => (Some(switch), None, None),
+                Link::Tap(tap) => (None, Some(tap), None),
+                Link::Xdp(own) => (None, None, Some(own)),
             };
             let allowed: Vec<_> = net.allowed_macs.iter().map(ToString::to_string).collect();
             let instead = json!({
@@ -50,6 +60,9 @@ pub(super) fn of_device(device: Device<'_>) -> Keys {
                 "allowed_macs": allowed,
                 "switch": switch,
                 "tap": tap,
+                "xdp": own.map(|it| &it.card),
+                "xdp_queue": own.map(|it| it.queue),
+                "zero_copy_receive": own.map(|it| it.zero_copy),
                 "weight": share.weight,
                 "max_tx_packets_per_second": share.operations,
                 "max_tx_bytes_per_second": share.bytes,

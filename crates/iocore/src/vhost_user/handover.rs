@@ -4,8 +4,8 @@
 //! was told. So the format is vhost-user itself, and any two versions understand each other.
 //!
 //! 1. It sends all but the rings' positions, and then `GET_FEATURES`. The rings still run.
-//! 2. Once that is answered, and all other sessions are as far, it stops the rings.
-//! 3. It sends their positions, `SET_OWNER`, and any part of a message that it has read.
+//! 2. Once that is answered, and all NICs are as far, it stops the rings.
+//! 3. It sends their positions, `SET_OWNER` , and any part of a message that it has read.
 //!
 //! Until `SET_OWNER`, a failure leaves the connection with the old session. No frame between NICs is
 //! lost, since all senders stop before any receiver does, and start after all receivers have.
@@ -34,7 +34,13 @@ pub const LOCKSTEP: Duration = Duration::from_millis(250);
 pub struct Departure {
     /// Leads to an [`Arrival`].
     pub prologue: UnixStream,
-    /// The rings stop when all sessions have come here.
+    /// For a NIC. A disk goes by itself: it may be slow to drain, and no other device depends on it.
+    pub lockstep: Option<Lockstep>,
+}
+
+/// Keeps a NIC in step with the others.
+pub struct Lockstep {
+    /// The rings stop when all have come here.
     pub ready: Ticket,
     /// The receive queues stop when all have come here, and so send no more.
     pub silent: Ticket,
@@ -44,8 +50,8 @@ pub struct Departure {
 pub struct Arrival {
     /// Leads to a [`Departure`].
     pub prologue: UnixStream,
-    /// Frames are sent when all sessions have come here, and so can receive them.
-    pub listening: Ticket,
+    /// A NIC sends again when all have come here, and so can receive.
+    pub listening: Option<Ticket>,
 }
 
 impl Session<'_> {
@@ -53,17 +59,17 @@ impl Session<'_> {
     pub(super) fn depart(&mut self, departure: Departure) -> io::Result<()> {
         let Departure {
             mut prologue,
-            ready,
-            silent,
+            lockstep,
         } = departure;
-        // A disk may be slow to drain, and no other device depends on it.
-        let silent = (!self.rings.device().holds_requests()).then_some(silent);
         prologue.set_read_timeout(Some(PATIENCE))?;
         prologue.set_write_timeout(Some(PATIENCE))?;
         self.recount(&prologue)?;
         wire::request(&prologue, Req::GET_FEATURES, &[], &[])?;
         prologue.read_exact(&mut [0; wire::HEADER_LEN + size_of::<u64>()])?;
-        ready.meet(PATIENCE);
+        let silent = lockstep.map(|Lockstep { ready, silent }| {
+            ready.meet(PATIENCE);
+            silent
+        });
 
         self.rings.device_mut().set_upgrading(true);
         self.rings.set_hold(Hold::Senders);
@@ -77,7 +83,7 @@ impl Session<'_> {
                 None => Ok(()),
             })
             .and_then(|()| wire::request(&prologue, Req::SET_OWNER, &[], &[]));
-        if sent.is_ok() {
+if sent.is_ok() {
             self.wire.pass_on(&prologue);
         } else {
             self.rings.set_hold(Hold::None);
@@ -141,7 +147,6 @@ impl Session<'_> {
 
     /// Takes the connection over, and starts its rings.
     pub(super) fn arrive(&mut self, arrival: Arrival) -> Result<(), Error> {
-        let listening = (!self.rings.device().holds_requests()).then_some(arrival.listening);
         let mut prologue = Wire::new(Arc::new(arrival.prologue));
         self.wire.set_ours(false);
         self.rings.set_hold(Hold::All);
@@ -159,13 +164,13 @@ impl Session<'_> {
             match (message.request, reply) {
                 (Req::GET_FEATURES, Some(reply)) => prologue.reply(message.request, &reply)?,
                 (Req::SET_OWNER, _) => is_ours = true,
-                _ => {}
+_ => {}
             }
         }
         self.wire.take_over(&mut prologue);
         self.rings.device_mut().set_upgrading(true);
         self.rings.set_hold(Hold::Senders);
-        listening.map(|listening| listening.meet(LOCKSTEP));
+        arrival.listening.map(|listening| listening.meet(LOCKSTEP));
         self.rings.set_hold(Hold::None);
         self.rings.device_mut().set_upgrading(false);
         Ok(())

@@ -12,7 +12,7 @@ use crate::root;
 fn devices(config: &Config) -> Vec<String> {
     let nets = config.nets.iter().map(|net| match &net.link {
         Link::Tap(tap) => format!("{} {tap}", net.name),
-        Link::Switch(_) => panic!("{} has no tap of its own", net.name),
+        _ => panic!("{} has no tap of its own", net.name),
     });
     let disks = config.disks.iter();
     nets.chain(disks.map(|disk| format!("{} {}", disk.name, disk.path.display())))
@@ -47,7 +47,7 @@ fn what_loses_nothing_is_taken_over_with_its_settings_and_the_rest_is_explained(
     );
     assert!(!config.disks[1].discard);
     for reason in [
-        "# vda is LEFT OUT: virtio qcow2 /vms/db.qcow2\n# - The image is qcow2",
+        "# vda is LEFT OUT: virtio qcow2 /vms/db.qcow2\n# - A block job",
         "skvm init --stdout --accept filter,bandwidth\n",
         "# skvm args --libvirt web-net0 web-vda\n",
     ] {
@@ -61,7 +61,15 @@ fn an_accepted_loss_lets_a_device_in_but_a_blocker_does_not() {
     let (config, text) = host.init(&["db", "--accept", "filter,bandwidth,snapshots,block-job"]);
     assert_eq!(
         devices(&config),
-        ["db-net0 db-front", "db-net1 sk525400000003"]
+        [
+            "db-net0 db-front",
+            "db-net1 sk525400000003",
+            "db-vda /vms/db.qcow2"
+        ]
+    );
+    assert!(
+        text.contains("format = \"qcow2\"\n") && text.contains("in `backing`"),
+        "{text}"
     );
     assert!(config.nets[0].mac_filter && text.contains("ACCEPTED LOSS: The filter clean-traffic"));
     assert!(

@@ -1,10 +1,11 @@
 #!/bin/sh
-# Sets two instances up in the container. The first has a tap, the block device $1, and an image
-# of another user's in a home folder.
+# Sets two instances up in the container. The first has a tap, an AF_XDP uplink, the block
+# device $1, and an image of another user's in a home folder.
 set -eu
 
 ip tuntap add tap0 mode tap
-ip link set tap0 up
+ip link add card0 type veth peer name cable0
+for device in tap0 card0 cable0; do ip link set $device up; done
 install -d -m 700 -o nobody /home/tenant
 truncate -s 4M /home/tenant/a.raw /var/tmp/b.raw
 chown nobody /home/tenant/a.raw
@@ -14,6 +15,10 @@ socket_group = "nogroup"
 [cores]
 min = 1
 max = 1
+[[switch]]
+name = "default"
+uplink = "card0"
+uplink_type = "xdp"
 [[net]]
 name = "nic"
 mac = "52:54:00:00:00:01"

@@ -90,6 +90,17 @@ fn it_says_that_it_is_ready_then_alive_then_stopping() {
 }
 
 #[test]
+fn an_upgrade_is_no_stop_and_the_new_program_feeds_the_watchdog() {
+    let manager = Manager::new();
+    let daemon = manager.start(NIC);
+    run(&format!("{SKVM} upgrade --config"), &[&daemon.config()]);
+    let mut messages = std::iter::repeat_with(|| manager.next()).take(100);
+    let news = messages.find(|it| !it.starts_with("WATCHDOG=1\n"));
+    assert_eq!(news.as_deref(), Some("READY=1"));
+    assert!(manager.next().starts_with("WATCHDOG=1\n"));
+}
+
+#[test]
 fn a_daemon_that_cannot_start_is_never_ready() {
     let manager = Manager::new();
     let first = Daemon::start(SKVM.as_ref(), NIC).unwrap();

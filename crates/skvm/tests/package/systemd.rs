@@ -81,6 +81,7 @@ fn the_unit_serves_reloads_and_comes_back_after_kills_and_a_hang() {
     let status = host.status("skvm");
     assert_eq!(status.device("nic").unwrap().state, State::Running);
     assert_eq!(status.io_cores.len(), 1);
+    assert_eq!(status.uplinks[0].state, State::Running, "{status:?}");
     drop(nic);
     let worker = status.worker_pid;
     assert_eq!(run(&format!("ps -o user= {worker}")), "nobody");
@@ -144,7 +145,7 @@ fn a_new_package_takes_over_without_a_restart_and_a_failure_leaves_the_old_daemo
     assert_eq!(programs(), "/usr/bin/skvm\n/usr/bin/skvm");
     host.expect_progress();
 
-    container.run("cp /etc/skvm/skvm.toml /root; echo 'run_dir = 1' >/etc/skvm/skvm.toml");
+    container.run("cp /etc/skvm/skvm.toml /root; echo 'run_dir = \"x\"' >/etc/skvm/skvm.toml");
     let said = container.install(&newer);
     assert!(said.contains("skvm.service was not upgraded"), "{said}");
     assert_eq!(programs(), "/usr/bin/skvm (deleted)\n/usr/bin/skvm");

@@ -11,13 +11,12 @@ pub use self::machine::HostFacts;
 pub use self::nic::{is_netdev_name, mac};
 
 /// The losses that an operator can decide to live with.
-pub const ACCEPTABLE: [&str; 23] = [
+pub const ACCEPTABLE: [&str; 22] = [
     "backups",
     "bandwidth",
     "block-job",
     "bus",
     "checkpoints",
-    "error-policy",
     "filter",
     "firewall",
     "high-availability",

@@ -27,11 +27,10 @@ const INTERVAL: Duration = Duration::from_secs(5);
 const PATIENCE: Duration = Duration::from_secs(2);
 
 /// Keeps a child from speaking for the service.
-pub(super) fn withhold(child: &mut Command) -> &mut Command {
-    child
-        .env_remove(SOCKET)
-        .env_remove(WATCHDOG_PERIOD)
-        .env_remove(WATCHDOG_PID)
+pub fn withhold(child: &mut Command) {
+    for name in [SOCKET, WATCHDOG_PERIOD, WATCHDOG_PID] {
+        child.env_remove(name);
+    }
 }
 
 /// The way to the service manager, if there is one and we have not yet said that we stop.

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
-use std::process::{ChildStdin, Command, Stdio};
+use std::process::{ChildStdin, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, SyncSender, TrySendError};
 use std::time::Duration;
-use std::{env, io, thread};
+use std::{io, thread};
 
 use skvm_control::sample::Sample;
 use skvm_host::cpu::Cpu;
@@ -25,7 +25,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const FLUSH: Duration = Duration::from_secs(1);
 
 enum Record {
-    Sample(Sample, Option<Decision>),
+    Sample(Sample, Option<Box<Decision>>),
     /// Positions, each with the name of the device that has it from now on.
     Names(BTreeMap<u32, String>),
 }
@@ -59,9 +59,7 @@ pub(super) struct Recorder {
 
 impl Recorder {
     pub(super) fn start(file: File, settings: &Settings, names: &[String]) -> io::Result<Self> {
-        let mut command = Command::new(env::current_exe()?);
-        crate::serve::supervisor::notify::withhold(&mut command);
-        command.arg("scribe").current_dir("/");
+        let mut command = crate::serve::own_command("scribe");
         let mut child = command.stdin(Stdio::piped()).stdout(file).spawn()?;
         let scribe = Process::open(child.id())?;
         let pipe = child.stdin.take().ok_or(io::ErrorKind::BrokenPipe)?;
@@ -90,7 +88,10 @@ impl Recorder {
     }
 
     pub(super) fn record(&mut self, sample: &Sample, decision: Option<&Decision>) {
-        self.send(Record::Sample(sample.clone(), decision.cloned()));
+        self.send(Record::Sample(
+            sample.clone(),
+            decision.cloned().map(Box::new),
+        ));
     }
 
     /// Notes the devices that are `new` at their positions.
@@ -139,7 +140,7 @@ fn write(mut writer: Writer<ChildStdin>, backlog: Receiver<Record>) -> io::Resul
                 continue;
             }
         };
-        writer.record(&sample, decision.as_ref())?;
+        writer.record(&sample, decision.as_deref())?;
         unflushed += sample.elapsed;
         if unflushed >= FLUSH {
             unflushed = Duration::ZERO;
