@@ -13,6 +13,7 @@ mod scribe;
 // The tests, by feature.
 mod contents;
 mod elsewhere;
+mod hook;
 mod notify;
 mod systemd;
 
