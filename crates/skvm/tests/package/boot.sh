@@ -21,11 +21,12 @@ mount -t tmpfs run /run
 own=/sys/fs/cgroup/skvm-test-$$
 mkdir "$own"
 trap 'find "$own" -depth -type d -delete' EXIT
+calls='@memlock bpf seccomp landlock_create_ruleset landlock_add_rule landlock_restrict_self'
 # shellcheck disable=SC2016 # for the inner shell
 sh -c 'echo $$ >"$0/cgroup.procs" && exec "$@"' "$own" \
     systemd-nspawn --quiet --directory root --machine skvm-test --register=no --keep-unit \
     --private-network --link-journal=no --console=passive --kill-signal=SIGKILL \
-    --capability=CAP_BPF,CAP_IPC_LOCK --system-call-filter='bpf @memlock seccomp' "$@" \
+    --capability=CAP_BPF,CAP_IPC_LOCK --system-call-filter="$calls" "$@" \
     --boot systemd.unit=basic.target &
 nspawn=$!
 
