@@ -11,6 +11,7 @@ mod legacy;
 mod lookout;
 mod manager;
 mod metrics;
+pub(super) mod notify;
 mod placement;
 mod reload;
 mod running;
@@ -177,6 +178,7 @@ pub(super) fn supervise(
     // Or the sockets of its devices would stay open after they have been removed.
     drop(running);
 
+    let notifier = notify::Notifier::start(&supervisor).map_err(failed)?;
     let end = supervisor.run(&signals);
     // A stuck worker would hold the manager up, and the VMs must get their CPUs back all the same.
     manager.halt();
@@ -188,6 +190,7 @@ pub(super) fn supervise(
         let error = legacy.pass_to(&program);
         return Err(legacy.give_back(format!("cannot run {}: {error}", program.display())));
     }
+    notifier.stopping();
     // While `run_dir` is ours, so that a successor finds the journal either whole or gone.
     drop(tenure);
     drop(claim);
