@@ -81,7 +81,7 @@ pub enum Parcel {
 mod tests {
     use super::*;
     use crate::message::{Reply, Request};
-use crate::order::Order;
+    use crate::order::Order;
 
     #[test]
     fn version_1_is_understood() {
@@ -98,11 +98,12 @@ use crate::order::Order;
             r#""hand_over""#
         );
         let request = serde_json::to_string(&(Order::XdpDesk, Request::Upgrade("/a".into())));
-assert_eq!(request.unwrap(), r#"["xdp_desk",{"upgrade":"/a"}]"#);
-let replies = r#"[{"devices": ["d"]}, {"refused": "why"}, {"failed": "why"}]"#;
-serde_json::from_str::<[Reply; 3]>(replies).unwrap();
-assert_eq!(crate::channel::VERSION, 1);
-assert!( Will::parse(br#"{"version": 2}"#)
+        assert_eq!(request.unwrap(), r#"["xdp_desk",{"upgrade":"/a"}]"#);
+        let replies = r#"[{"devices": ["d"]}, {"refused": "why"}, {"failed": "why"}]"#;
+        serde_json::from_str::<[Reply; 3]>(replies).unwrap();
+        assert_eq!(crate::channel::VERSION, 1);
+        assert!(
+            Will::parse(br#"{"version": 2}"#)
                 .unwrap_err()
                 .contains("restart")
         );

@@ -40,7 +40,7 @@ pub const SYSTEM_CALLS: &[Call] = &[
     Call::to(Sysno::recvfrom),
     Call::to(Sysno::sendto),
     Call::to(Sysno::shutdown),
-Call::to(Sysno::ioctl).with(1, TIOCOUTQ),
+    Call::to(Sysno::ioctl).with(1, TIOCOUTQ),
     socket_option(Sysno::getsockopt, libc::SO_PEERCRED),
     socket_option(Sysno::setsockopt, libc::SO_RCVTIMEO),
     socket_option(Sysno::setsockopt, libc::SO_SNDTIMEO),

@@ -28,8 +28,11 @@ impl Command {
     /// Returns once the old worker has ended.
     pub fn run(self) -> Result<(), Failure> {
         let program = self.to.map_or_else(env::current_exe, path::absolute);
-        let (program, control) = (program.map_err(Failure::usage)?, self.config.control_socket()?);
-let stranded = client::upgrade(&control, program.clone())?;
+        let (program, control) = (
+            program.map_err(Failure::usage)?,
+            self.config.control_socket()?,
+        );
+        let stranded = client::upgrade(&control, program.clone())?;
         if !stranded.is_empty() {
             output::tell(format_args!(
                 "warning: {} could not be passed on, and must connect again; see the daemon's log",
@@ -37,6 +40,9 @@ let stranded = client::upgrade(&control, program.clone())?;
             ));
         }
         let version = client::status(&control)?.version;
-        output::print(format_args!("The daemon runs skvm {version}, from {}.", program.display()))
+        output::print(format_args!(
+            "The daemon runs skvm {version}, from {}.",
+            program.display()
+        ))
     }
 }

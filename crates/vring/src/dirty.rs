@@ -37,7 +37,9 @@ impl DirtyLog {
                 // SAFETY: each byte is in its log, which is mapped for as long as that lives.
                 let [from, to] = [from, to].map(|byte| unsafe { AtomicU8::from_ptr(byte) });
                 let bits = from.load(Acquire);
-if bits != 0 { to.fetch_or(bits, Release); }
+                if bits != 0 {
+                    to.fetch_or(bits, Release);
+                }
             }
         }
     }

@@ -44,7 +44,9 @@ pub enum RingError {
     )]
     Lost,
     /// A later version of skvm has left requests in its journal.
-    #[error("its journal has the version {0}; start the newer skvm that wrote it, or restart the VM")]
+    #[error(
+        "its journal has the version {0}; start the newer skvm that wrote it, or restart the VM"
+    )]
     Journal(u8),
     /// A part of the ring is not in one region of shared memory.
     #[error("the ring at {0:#x} is outside the memory that the front end shares")]

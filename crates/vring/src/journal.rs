@@ -191,7 +191,8 @@ impl Journal {
 
     /// Its version, if that is one that we do not know.
     pub(crate) fn foreign_version(&self) -> Option<u8> {
-        let ([name @ .., version], [ours @ .., our_version]) = (self.get(0).to_le_bytes(), MAGIC.to_le_bytes());
+        let ([name @ .., version], [ours @ .., our_version]) =
+            (self.get(0).to_le_bytes(), MAGIC.to_le_bytes());
         (name == ours && version != our_version).then_some(version)
     }
 

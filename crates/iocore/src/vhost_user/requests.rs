@@ -106,11 +106,11 @@ impl Session<'_> {
             }
             Req::SET_LOG_BASE => {
                 let old = self.memory.log_in_use();
-self.memory.set_log(message.read(0)?, only_fd(message)?)?;
-self.share_memory();
-if let Some((old, new)) = old.zip(self.memory.log_in_use()) {
-    new.absorb(&old, &self.memory.current());
-}
+                self.memory.set_log(message.read(0)?, only_fd(message)?)?;
+                self.share_memory();
+                if let Some((old, new)) = old.zip(self.memory.log_in_use()) {
+                    new.absorb(&old, &self.memory.current());
+                }
                 self.rings.reconcile();
                 // Once it has this, the front end gives up its old log.
                 return Ok(Some(message.payload.clone()));

@@ -65,7 +65,11 @@ fn a_pause_holds_through_a_reload_for_a_guest_that_comes_later_and_for_a_nic() {
     let host = Setup::new().nets(&["a", "b"]).cached_disk("d").start();
     skvm(&host, "device pause d");
     let config = fs::read_to_string(host.config()).unwrap();
-    fs::write(host.config(), config.replace("direct = false", "direct = false\nserial = 'new'")).unwrap();
+    fs::write(
+        host.config(),
+        config.replace("direct = false", "direct = false\nserial = 'new'"),
+    )
+    .unwrap();
     skvm(&host, "reload");
     let (mut a, mut b, mut disk) = (host.nic("a", 0), host.nic("b", 0), host.disk("d", 0));
     skvm(&host, "device pause a");

@@ -90,7 +90,11 @@ fn the_new_file_runs_under_the_old_process_id_with_the_config_that_was_in_force(
     let version = env!("CARGO_PKG_VERSION");
     assert_eq!(
         output.stdout,
-        format!("The daemon runs skvm {version}, from {}.\n", program.display()).as_bytes(),
+        format!(
+            "The daemon runs skvm {version}, from {}.\n",
+            program.display()
+        )
+        .as_bytes(),
         "{output:?}"
     );
     let status = host.status().unwrap();

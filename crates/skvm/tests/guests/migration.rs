@@ -105,7 +105,9 @@ fn migrate(keys: &str, disk_keys: &str, qemu_args: &[&str]) {
 
     // A first attempt is cancelled, after the guest has been stopped and continued in it.
     set_pace(&mut guest, 4096, 0);
-    guest.qmp("migrate", json!({"uri": "exec:cat >/dev/null"})).unwrap();
+    guest
+        .qmp("migrate", json!({"uri": "exec:cat >/dev/null"}))
+        .unwrap();
     await_migration(&mut guest, |state| state["status"] == "active");
     for command in ["stop", "cont", "migrate_cancel"] {
         guest.qmp(command, json!({})).unwrap();
@@ -127,7 +129,8 @@ fn migrate(keys: &str, disk_keys: &str, qemu_args: &[&str]) {
         "sleep 1000 </dev/vdb & exec 4</dev/vdb; dd bs=1M of=/dev/null status=none <&4";
     guest.check(fill_cache).unwrap();
     source.upgrade(env!("CARGO_BIN_EXE_skvm").as_ref()).unwrap();
-await_migration(&mut guest, |state| state["status"] == "active"); set_pace(&mut guest, 1 << 30, 2000);
+    await_migration(&mut guest, |state| state["status"] == "active");
+    set_pace(&mut guest, 1 << 30, 2000);
     await_migration(&mut guest, |state| state["status"] == "completed");
 
     for name in DEVICES {

@@ -285,7 +285,12 @@ fn the_journal_of_version_1_is_laid_out_as_documented() {
     );
     world.file.write_all_at(&[2], 7).unwrap();
     let newer = world.journals.journal(0, &world.spec, 7).unwrap();
-    let found = recover(&world.memory, &world.spec, 0, Some((&newer, Keeper::FrontEnd)));
+    let found = recover(
+        &world.memory,
+        &world.spec,
+        0,
+        Some((&newer, Keeper::FrontEnd)),
+    );
     assert_eq!(found, Err(RingError::Journal(2)));
     assert_eq!(words[8], 3 << 32 | 1 << 16);
     assert_eq!(

@@ -58,9 +58,9 @@ impl Legacy {
             Err(error) => Err(absent(&error)),
         };
         let mut fds = next()?;
-// A later version may leave more.
-fds.truncate(5);
-let fds: [OwnedFd; 5] = fds
+        // A later version may leave more.
+        fds.truncate(5);
+        let fds: [OwnedFd; 5] = fds
             .try_into()
             .map_err(|_| absent(&"descriptors are missing"))?;
         let [will, folder, worker, client, program] = fds;

@@ -82,8 +82,8 @@ struct Supervisor {
     /// The CPUs that the daemon was started on.
     home: Vec<Cpu>,
     /// From the request for an upgrade until the old worker has ended.
-is_upgrading: AtomicBool,
-succession: Mutex<Option<Succession>>,
+    is_upgrading: AtomicBool,
+    succession: Mutex<Option<Succession>>,
     succession_bell: OwnedFd,
 }
 
@@ -150,7 +150,8 @@ pub(super) fn supervise(
         epoll,
         control,
         home,
-        is_upgrading: AtomicBool::new(false), succession: Mutex::default(),
+        is_upgrading: AtomicBool::new(false),
+        succession: Mutex::default(),
         succession_bell: new_bell().map_err(failed)?,
     });
     let board = Board::map(board).map_err(failed)?;

@@ -44,7 +44,9 @@ impl Supervisor {
     /// Readies an upgrade, and has the main loop end for it. Returns only if that is not possible.
     pub(super) fn upgrade(&self, program: PathBuf, client: &UnixStream) -> Reply {
         if self.is_upgrading.swap(true, Relaxed) {
-            return Reply::Failed("another upgrade has not ended; if it takes long, it waits for a disk".into());
+            return Reply::Failed(
+                "another upgrade has not ended; if it takes long, it waits for a disk".into(),
+            );
         }
         let refusal = self.try_upgrade(program, client);
         self.is_upgrading.store(false, Relaxed);
@@ -106,14 +108,14 @@ impl Supervisor {
     pub(super) fn inherit(self: &Arc<Self>, legacy: Legacy) -> io::Result<()> {
         let old = Link::new(legacy.worker, legacy.will.worker);
         self.is_upgrading.store(true, Relaxed);
-// It needs new sockets to take a guest's buffers back from a card.
-xdp::open_desk(&old)?;
-let (parcels, theirs) = UnixStream::pair()?;
+        // It needs new sockets to take a guest's buffers back from a card.
+        xdp::open_desk(&old)?;
+        let (parcels, theirs) = UnixStream::pair()?;
         old.order(&Order::HandOver, &[theirs.as_fd()]);
         drop(theirs);
         let (lost, stranded) = mpsc::channel();
-let is_ready = self.relay(&parcels, &lost).is_ok();
-drop(lost);
+        let is_ready = self.relay(&parcels, &lost).is_ok();
+        drop(lost);
         for switch in self.link.ask_for_names(&Order::Open).unwrap_or_default() {
             self.lookout.pause().forget(&switch);
         }
@@ -137,13 +139,17 @@ left.sort();
             let _ = old.socket().shutdown(std::net::Shutdown::Write);
             let _ = worker.map(|pid| waitpid(Some(pid), WaitOptions::empty()));
             this.is_upgrading.store(false, Relaxed);
-let _ = channel::send(&client, &reply, &[]);
+            let _ = channel::send(&client, &reply, &[]);
         })
     }
 
     /// Passes each parcel on, and then tells the old worker to stop its rings. The names of devices
     /// that our worker does not take go to `lost`.
-    fn relay(self: &Arc<Self>, parcels: &UnixStream, lost: &mpsc::Sender<String>) -> Result<(), channel::Error> {
+    fn relay(
+        self: &Arc<Self>,
+        parcels: &UnixStream,
+        lost: &mpsc::Sender<String>,
+    ) -> Result<(), channel::Error> {
         let running = self.running();
         loop {
             let (parcel, fds) = match channel::receive(parcels) {
@@ -156,14 +162,16 @@ let _ = channel::send(&client, &reply, &[]);
                     let Some(device) = running.find(name).cloned() else {
                         continue;
                     };
-                    let has_image = matches!(device.backing, Some(Backing::Image(_))) && !fds.is_empty();
+                    let has_image =
+                        matches!(device.backing, Some(Backing::Image(_))) && !fds.is_empty();
                     let (this, lost) = (self.clone(), lost.clone());
                     let adopt = move || {
                         let _gate = lock(&device.entrance.gate);
                         if !this.pass_on(parcel, &fds) {
                             let _ = lost.send(device.name.clone());
                         } else if let Some(socket) = fds.into_iter().nth(1) {
-                            this.placement.attach(device.entrance.position, &socket.into());
+                            this.placement
+                                .attach(device.entrance.position, &socket.into());
                         }
                     };
                     // The worker reads an image's header, and its storage may not answer.

@@ -71,10 +71,12 @@ impl Lineup {
                 None => {
                     let seat = seat(name, positions.devices.get(name), quota(new.share()))?;
                     let device = Device::new(new, config.socket_of(new), seat);
-// A snapshot may be under way.
-let pause = old.get(name).and_then(|it| it.1.endpoint.seat().vitals().pause());
-device.endpoint.set_paused(pause == Some(Pause::Asked))?;
-Arc::new(device)
+                    // A snapshot may be under way.
+                    let pause = old
+                        .get(name)
+                        .and_then(|it| it.1.endpoint.seat().vitals().pause());
+                    device.endpoint.set_paused(pause == Some(Pause::Asked))?;
+                    Arc::new(device)
                 }
             };
             let position = device.endpoint.seat().position();

@@ -221,13 +221,15 @@ impl Worker {
                 device(&name)?.endpoint.set_paused(true).map_err(failed)?
             }
             Order::Answer(Request::Resume(name)) => {
-let endpoint = &device(&name)?.endpoint;
-endpoint.set_paused(false).map_err(failed)?;
-if let Some(why) = endpoint.report().failure {
-return Err(Reply::Failed(format!("{name} is no longer paused, but: {why}")));
-}
-}
-Order::Answer(Request::Refresh(name)) => {
+                let endpoint = &device(&name)?.endpoint;
+                endpoint.set_paused(false).map_err(failed)?;
+                if let Some(why) = endpoint.report().failure {
+                    return Err(Reply::Failed(format!(
+                        "{name} is no longer paused, but: {why}"
+                    )));
+                }
+            }
+            Order::Answer(Request::Refresh(name)) => {
                 let outcome = device(&name)?.endpoint.refresh().recv();
                 outcome.unwrap_or(Ok(())).map_err(failed)?;
             }
