@@ -11,7 +11,7 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::mem::offset_of;
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -84,7 +84,7 @@ pub fn fetch<const LEN: usize>() -> io::Result<(OwnedFd, [u8; LEN])> {
 
 /// Answers each [`fetch`] with a ring and its parameters from `make`, until the worker has ended.
 /// Nothing that the worker says has a bearing on the ring.
-pub fn serve<R: AsFd>(
+pub fn serve<R: AsRawFd>(
     desk: &OwnedFd,
     make: impl Fn() -> io::Result<(R, Vec<u8>)>,
 ) -> io::Result<()> {
@@ -108,8 +108,8 @@ pub fn serve<R: AsFd>(
             };
             let ((ring, parameters), (pipe, mut inlet)) = (make()?, io::pipe()?);
             inlet.write_all(&parameters)?;
-            replace(desk, call.id, for_ring, ring.as_fd())?;
-            replace(desk, call.id, for_pipe, pipe.as_fd())
+            replace(desk, call.id, for_ring, &ring)?;
+            replace(desk, call.id, for_pipe, &pipe)
         };
         let errno = |error: io::Error| -error.raw_os_error().unwrap_or(libc::EIO);
         let mut answer = libc::seccomp_notif_resp {
@@ -124,7 +124,7 @@ pub fn serve<R: AsFd>(
 }
 
 /// Makes the descriptor `theirs`, of the caller `id`, a copy of `ours`.
-fn replace(desk: &OwnedFd, id: u64, theirs: u64, ours: BorrowedFd<'_>) -> io::Result<()> {
+fn replace(desk: &OwnedFd, id: u64, theirs: u64, ours: &impl AsRawFd) -> io::Result<()> {
     let mut order = libc::seccomp_notif_addfd {
         id,
         flags: (libc::SECCOMP_ADDFD_FLAG_SETFD.try_into()).map_err(io::Error::other)?,
