@@ -11,6 +11,7 @@ mod legacy;
 mod lookout;
 mod manager;
 mod metrics;
+pub(super) mod notify;
 mod placement;
 mod reload;
 mod running;
@@ -23,7 +24,9 @@ use std::ffi::c_int;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use std::{io, thread};
@@ -78,7 +81,9 @@ struct Supervisor {
     control: UnixListener,
     /// The CPUs that the daemon was started on.
     home: Vec<Cpu>,
-    succession: Mutex<Option<Succession>>,
+    /// From the request for an upgrade until the old worker has ended.
+is_upgrading: AtomicBool,
+succession: Mutex<Option<Succession>>,
     succession_bell: OwnedFd,
 }
 
@@ -88,8 +93,12 @@ pub(super) fn succeed() -> Result<(), Failure> {
     // The manager has confined the thread that we began as.
     let _ = cpu::pin_thread(&legacy.will.cpus);
     let (sources, mut legacy) = (legacy.will.sources.clone(), Some(legacy));
-    let config = sources.parse().map_err(Failure::from);
-    let outcome = config.and_then(|config| supervise(sources, config, None, &mut legacy));
+    let serve = || {
+        let config = sources.parse()?;
+        supervise(sources, config, None, &mut legacy)
+    };
+    let outcome = panic::catch_unwind(AssertUnwindSafe(serve));
+    let outcome = outcome.unwrap_or_else(|_| Err(Failure::failed("it has met a bug; see the log")));
     outcome.map_err(|failure| match legacy {
         Some(legacy) => legacy.give_back(failure.to_string()),
         None => failure,
@@ -141,7 +150,7 @@ pub(super) fn supervise(
         epoll,
         control,
         home,
-        succession: Mutex::default(),
+        is_upgrading: AtomicBool::new(false), succession: Mutex::default(),
         succession_bell: new_bell().map_err(failed)?,
     });
     let board = Board::map(board).map_err(failed)?;
@@ -169,6 +178,7 @@ pub(super) fn supervise(
     // Or the sockets of its devices would stay open after they have been removed.
     drop(running);
 
+    let notifier = notify::Notifier::start(&supervisor).map_err(failed)?;
     let end = supervisor.run(&signals);
     // A stuck worker would hold the manager up, and the VMs must get their CPUs back all the same.
     manager.halt();
@@ -180,6 +190,7 @@ pub(super) fn supervise(
         let error = legacy.pass_to(&program);
         return Err(legacy.give_back(format!("cannot run {}: {error}", program.display())));
     }
+    notifier.stopping();
     // While `run_dir` is ours, so that a successor finds the journal either whole or gone.
     drop(tenure);
     drop(claim);
