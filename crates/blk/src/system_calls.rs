@@ -3,6 +3,8 @@
 use skvm_sandbox::{Call, Sysno};
 
 const BLKSSZGET: i32 = 0x1268;
+const F_SETSIG: i32 = 10;
+const F_GETSIG: i32 = 11;
 
 /// Its part of the allow-list.
 pub const SYSTEM_CALLS: &[Call] = &[
@@ -26,6 +28,9 @@ pub const SYSTEM_CALLS: &[Call] = &[
     Call::to(Sysno::uname),
     Call::to(Sysno::fadvise64),
     Call::to(Sysno::fdatasync),
+    // The marks that an open image carries to a successor. No owner can be set to get the signal.
+    Call::to(Sysno::fcntl).with(1, F_SETSIG),
+    Call::to(Sysno::fcntl).with(1, F_GETSIG),
     // qcow2's metadata.
     Call::to(Sysno::pread64),
     Call::to(Sysno::pwrite64),

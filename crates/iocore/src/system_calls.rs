@@ -13,6 +13,8 @@ const fn socket_option(call: Sysno, name: i32) -> Call {
     Call::to(call).with(1, libc::SOL_SOCKET).with(2, name)
 }
 
+const TIOCOUTQ: i32 = 0x5411;
+
 /// Its part of the allow-list.
 pub const SYSTEM_CALLS: &[Call] = &[
     // Sleeping until a kick or a bell. Which wait is used depends on the kernel and the timeout.
@@ -55,4 +57,6 @@ Call::to(Sysno::ioctl).with(1, TIOCOUTQ),
     Call::to(Sysno::ftruncate),
     Call::to(Sysno::fallocate),
     Call::to(Sysno::fcntl).with(1, libc::F_ADD_SEALS),
+    // How much of what was sent on a socket is still unread.
+    Call::to(Sysno::ioctl).with(1, TIOCOUTQ),
 ];
