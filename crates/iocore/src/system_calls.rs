@@ -13,8 +13,6 @@ const fn socket_option(call: Sysno, name: i32) -> Call {
     Call::to(call).with(1, libc::SOL_SOCKET).with(2, name)
 }
 
-const TIOCOUTQ: i32 = 0x5411;
-
 /// Its part of the allow-list.
 pub const SYSTEM_CALLS: &[Call] = &[
     // Sleeping until a kick or a bell. Which wait is used depends on the kernel and the timeout.
@@ -42,7 +40,7 @@ pub const SYSTEM_CALLS: &[Call] = &[
     Call::to(Sysno::recvfrom),
     Call::to(Sysno::sendto),
     Call::to(Sysno::shutdown),
-Call::to(Sysno::ioctl).with(1, TIOCOUTQ),
+    Call::to(Sysno::ioctl).with(1, TIOCOUTQ),
     socket_option(Sysno::getsockopt, libc::SO_PEERCRED),
     socket_option(Sysno::setsockopt, libc::SO_RCVTIMEO),
     socket_option(Sysno::setsockopt, libc::SO_SNDTIMEO),
@@ -57,6 +55,4 @@ Call::to(Sysno::ioctl).with(1, TIOCOUTQ),
     Call::to(Sysno::ftruncate),
     Call::to(Sysno::fallocate),
     Call::to(Sysno::fcntl).with(1, libc::F_ADD_SEALS),
-    // How much of what was sent on a socket is still unread.
-    Call::to(Sysno::ioctl).with(1, TIOCOUTQ),
 ];
