@@ -2,11 +2,14 @@
 
 # Arguments for skvm-bench, as in `make bench BENCH=--help`.
 BENCH ?=
+# The fuzzers to run, or all; and the CPU time for each.
+FUZZ ?=
+FUZZ_SECONDS ?= 600
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 SCRIPTS = .ci/run $(shell find scripts crates -name '*.sh') $(shell find packaging -type f -executable)
 
-.PHONY: build deb run lint loom test test-full test-newer-qemu bench
+.PHONY: build deb run lint loom test test-full test-newer-qemu bench fuzz
 .NOTPARALLEL:
 
 build: setup-build
@@ -42,6 +45,9 @@ test-newer-qemu: setup-test
 bench: setup-bench
 	cargo build --locked --release -p skvm -p skvm-bench
 	$(TARGET)/release/skvm-bench $(BENCH)
+
+fuzz: setup-fuzz
+	scripts/fuzz.sh $(FUZZ_SECONDS) $(FUZZ)
 
 setup-%:
 	@scripts/setup.sh $*

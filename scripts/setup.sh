@@ -7,6 +7,8 @@ PATH=$PATH:/usr/sbin:/sbin
 
 # Each need is PROGRAM:PACKAGE, with the package's name in Debian and Ubuntu.
 build=(cc:gcc :libc6-dev)
+# libFuzzer is C++, and the symbolizer names the functions in a report.
+fuzz=(c++:g++ llvm-symbolizer:llvm)
 lint=(shellcheck:shellcheck)
 deb=(dpkg-shlibdeps:dpkg-dev strip:binutils)
 package_tests=(
@@ -107,6 +109,7 @@ build) install_missing "${build[@]}" ;;
 deb) install_missing "${build[@]}" "${deb[@]}" ;;
 run) install_missing "${build[@]}" "${guests[@]}" ;;
 bench) install_missing "${build[@]}" "${guests[@]}" "${peers[@]}" ;;
+fuzz) install_missing "${build[@]}" "${fuzz[@]}" ;;
 lint)
     install_missing "${build[@]}" "${lint[@]}"
     install_linters
@@ -116,5 +119,5 @@ test)
     install_missing "${deb[@]}" "${package_tests[@]}"
     unpack_promtool
     ;;
-*) die "usage: $0 build|deb|run|lint|test|bench" ;;
+*) die "usage: $0 build|deb|run|lint|test|bench|fuzz" ;;
 esac
