@@ -101,6 +101,8 @@ pub struct Memory {
     pub no_merging: bool,
     /// Whether the CPU hides it from the host, as SEV and TDX do.
     pub encrypted: bool,
+    /// Whether its manager gives it private NUMA nodes, and has no setting to share them.
+    pub private_nodes: bool,
 }
 
 /// A snapshot of a VM.

@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io;
-use std::os::fd::OwnedFd;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, PermissionsExt, lchown};
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt, chown};
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex};
 
-use rustix::fs::{Mode, fchmod};
+use rustix::fs::{Mode, OFlags, fchmod};
 use rustix::io::Errno;
 use rustix::net::{self, AddressFamily, SocketAddrUnix, SocketFlags, SocketType};
 use rustix::process::umask;
@@ -140,11 +140,8 @@ impl RunDir {
             fs::remove_file(&path).map_err(failed)?;
         }
         let listener = bind(&path).map_err(|errno| failed(errno.into()))?;
-        let share = |group| {
-            lchown(&path, None, Some(group)).map_err(|it| Error::Group(path.clone(), group, it))?;
-            fs::set_permissions(&path, Permissions::from_mode(0o660)).map_err(failed)
-        };
-        (group.map_or(Ok(()), share)).inspect_err(|_| drop(fs::remove_file(&path)))?;
+        let share = |group| share(&path, group).map_err(|it| Error::Group(path.clone(), group, it));
+(group.map_or(Ok(()), share)).inspect_err(|_| drop(fs::remove_file(&path)))?;
         sockets.insert(path);
         Ok(listener)
     }
@@ -205,6 +202,19 @@ fn bind(path: &Path) -> Result<UnixListener, Errno> {
     // As long a queue as the kernel allows.
     net::listen(&socket, -1)?;
     Ok(socket.into())
+}
+
+/// Opens the socket at `path` to `group`. Whoever may write to `run_dir` could have put a link there.
+fn share(path: &Path, group: u32) -> io::Result<()> {
+    let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+    let socket = File::from(rustix::fs::open(path, flags, Mode::empty())?);
+    let found = socket.metadata()?;
+    if !found.file_type().is_socket() || found.nlink() != 1 {
+        return Err(io::Error::other("another file has taken its place"));
+    }
+    let pinned = format!("/proc/self/fd/{}", socket.as_raw_fd());
+    chown(&pinned, None, Some(group))?;
+    fs::set_permissions(pinned, Permissions::from_mode(0o660))
 }
 
 /// A connection to `path`. Neither it nor the attempt blocks.
