@@ -46,11 +46,6 @@ pub trait Device: Send {
         false
     }
 
-    /// Whether its rings must start afresh when the guest begins or ends a migration.
-    fn restarts_for_logging(&self) -> bool {
-        false
-    }
-
     /// Tells the network that the station `mac` is here now, for a guest that cannot.
     fn announce(&mut self, _mac: [u8; 6]) {}
 

@@ -228,11 +228,6 @@ impl GuestMemory {
         Self { regions, log }
     }
 
-    /// Whether it has a dirty log.
-    pub fn is_logged(&self) -> bool {
-        self.log.is_some()
-    }
-
     /// This memory, with all that a queue writes to it marked in `log`.
     pub fn logged(&self, log: Option<Arc<DirtyLog>>) -> Self {
         let regions = self.regions.clone();

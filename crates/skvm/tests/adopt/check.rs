@@ -90,7 +90,10 @@ fn a_proxmox_vm_is_judged_by_its_jobs_storage_and_firewall() {
     for (keys, is_blocked) in [("numa: 1", true), ("numa: 1\nhugepages: 2", false)] {
         let conf = format!("name: mail\nnet0: virtio=BC:24:11:00:00:09,bridge=vmbr0\n{keys}\n");
         host.write("etc/pve/qemu-server/101.conf", &conf);
-        assert_eq!(host.check("mail").to_string().contains("private-numa"), is_blocked);
+        assert_eq!(
+            host.check("mail").to_string().contains("private-numa"),
+            is_blocked
+        );
     }
 }
 

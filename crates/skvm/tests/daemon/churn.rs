@@ -37,6 +37,8 @@ impl Worker {
         let mut command = Command::new(SKVM);
         let child = command
             .arg("worker")
+            // Or it would ask us for its io_urings.
+            .env("SKVM_SECCOMP", "off")
             .stdin(OwnedFd::from(theirs))
             .stderr(Stdio::null())
             .spawn()
@@ -66,8 +68,8 @@ impl Worker {
         thread::scope(|scope| {
             scope.spawn(|| {
                 let front_end = listener.accept().unwrap().0;
-                let fds = [Some(front_end.as_fd()), image.map(AsFd::as_fd)];
-                let fds: Vec<_> = fds.into_iter().flatten().collect();
+                let journal = tempfile::tempfile().unwrap();
+                let fds = [front_end.as_fd(), image.unwrap_or(&journal).as_fd()];
                 assert_eq!(self.ask(&order, &fds), Reply::Done);
             });
             connect(socket)

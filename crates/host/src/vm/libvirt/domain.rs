@@ -83,7 +83,8 @@ fn memory(domain: Element<'_>) -> Result<Memory, String> {
         Some(access) => access == "shared",
         None => backing.child("access").is("mode", "shared"),
     };
-    Ok(Memory { private_nodes: false,
+    Ok(Memory {
+        private_nodes: false,
         bytes,
         shared: shared(cells().next().unwrap_or_default()) && cells().all(shared),
         huge_pages: backing.child("hugepages").exists(),

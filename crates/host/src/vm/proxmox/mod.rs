@@ -137,12 +137,12 @@ impl Conf<'_> {
         let huge_pages = self.main.get("hugepages").is_some();
         let has_one_of = |keys: &[&str]| keys.iter().any(|key| self.main.get(key).is_some());
         // Proxmox shares the memory that it takes from huge pages, or that virtiofs maps.
-let is_shared = huge_pages || self.numbered("virtiofs").next().is_some();
-Ok(Memory {
+        let is_shared = huge_pages || self.numbered("virtiofs").next().is_some();
+        Ok(Memory {
             bytes: bytes(mib, "M")
                 .ok_or_else(|| format!("`memory: {mib}`: expected a number of MiB"))?,
             shared: from_args.shared || is_shared,
-private_nodes: !is_shared && self.main.flag("numa") == Some(true),
+            private_nodes: !is_shared && self.main.flag("numa") == Some(true),
             huge_pages: from_args.huge_pages || huge_pages,
             no_merging: from_args.no_merging || self.main.flag("allow-ksm") == Some(false),
             encrypted: has_one_of(&["amd-sev", "intel-tdx"]),

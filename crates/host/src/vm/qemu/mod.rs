@@ -181,7 +181,7 @@ impl<'a> CommandLine<'a> {
         let is_huge = |path: &str| path.contains("huge");
         let mut protections = ["confidential-guest-support", "memory-encryption"].into_iter();
         Memory {
-private_nodes: false,
+            private_nodes: false,
             bytes: size(&self.merged("m", "size"), "M")
                 .or_else(|| size(backends.first()?, "B"))
                 .unwrap_or(DEFAULT_MEMORY),

@@ -249,9 +249,6 @@ impl<'a> Rings<'a> {
     /// Gives each running ring the new memory, without waiting for its requests. A ring that is
     /// no longer in memory halts until it is again.
     pub(super) fn set_memory(&mut self, memory: Arc<GuestMemory>, lacks_log: bool) {
-        if memory.is_logged() != self.memory.is_logged() && self.device.restarts_for_logging() {
-            self.halt_all();
-        }
         (self.memory, self.lacks_log) = (memory, lacks_log);
         self.halt_unwanted();
         for index in 0..self.setups.len() {

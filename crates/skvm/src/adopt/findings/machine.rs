@@ -97,9 +97,13 @@ pub(super) fn whole(vm: &Vm, host: &HostFacts) -> Part {
         ));
     }
     if vm.memory.private_nodes {
-findings.push(Blocker.of("private-numa", "With `numa: 1` and no `hugepages`, Proxmox cannot share its memory.", "Turn `numa` off, or give it `hugepages`."));
-}
-if vm.template {
+        findings.push(Blocker.of(
+            "private-numa",
+            "With `numa: 1` and no `hugepages`, Proxmox cannot share its memory.",
+            "Turn `numa` off, or give it `hugepages`.",
+        ));
+    }
+    if vm.template {
         findings.push(Blocker.of(
             "template",
             "It is a template, whose images its clones rely on.",

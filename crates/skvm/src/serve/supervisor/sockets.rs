@@ -141,7 +141,7 @@ impl RunDir {
         }
         let listener = bind(&path).map_err(|errno| failed(errno.into()))?;
         let share = |group| share(&path, group).map_err(|it| Error::Group(path.clone(), group, it));
-(group.map_or(Ok(()), share)).inspect_err(|_| drop(fs::remove_file(&path)))?;
+        (group.map_or(Ok(()), share)).inspect_err(|_| drop(fs::remove_file(&path)))?;
         sockets.insert(path);
         Ok(listener)
     }
