@@ -1,6 +1,6 @@
 //! The file in which a NIC's packed rings note where they stand, for the daemon after a crash.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::Path;
@@ -21,5 +21,12 @@ pub(super) fn open(path: &Path) -> io::Result<File> {
     match options.custom_flags(flags).open(path).ok().filter(is_ours) {
         Some(file) => Ok(file),
         None => Ok(memfd_create("skvm-journal", MemfdFlags::CLOEXEC)?.into()),
+    }
+}
+
+/// Removes the journal at `path`, unless a packed ring has used it.
+pub(super) fn remove_if_empty(path: &Path) {
+    if fs::symlink_metadata(path).is_ok_and(|found| found.len() == 0) {
+        let _ = fs::remove_file(path);
     }
 }

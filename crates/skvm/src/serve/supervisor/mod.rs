@@ -194,6 +194,12 @@ pub(super) fn supervise(
     notifier.stopping();
     // While `run_dir` is ours, so that a successor finds the journal either whole or gone.
     drop(tenure);
+    for device in supervisor.running().devices() {
+        device
+            .journal
+            .as_deref()
+            .inspect(|path| journal::remove_if_empty(path));
+    }
     drop(claim);
     let status = worker.stop();
     drop(manager);
