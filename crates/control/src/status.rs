@@ -24,6 +24,7 @@ pub struct Status {
     /// See [`SCHEMA`].
     pub schema: u32,
     /// The version of skvm that runs.
+    #[serde(default)]
     pub version: String,
     /// The process that opens images and taps.
     pub supervisor_pid: u32,

@@ -227,10 +227,10 @@ fn every_thread_has_the_filter_and_no_privilege_also_after_an_upgrade() {
 fn all_of_this_holds_on_the_distributions_kernel() {
     let test = std::env::current_exe().unwrap();
     let spec = Spec::new("host").vcpus(2).memory_mib(1024).program(&test);
-    let mut host = spec.file(SKVM, fs::read(SKVM).unwrap()).start().unwrap();
+    let mut host = spec.program(SKVM).start().unwrap();
     host.set_patience(Duration::from_secs(300));
     let command = format!(
-        "uname -r; ip link set lo up; mkdir -p '{}'; '/bin/{}' sandbox:: 2>&1",
+        "uname -r; mkdir -p '{}' \"$(dirname '{SKVM}')\"; ln -s /bin/skvm '{SKVM}'; '/bin/{}' sandbox:: 2>&1",
         env!("CARGO_TARGET_TMPDIR"),
         test.file_name().unwrap().display()
     );

@@ -20,17 +20,18 @@ impl Deb {
         let mut build = Command::new(format!("{SOURCE}/packaging/deb/build.sh"));
         build.arg(SKVM).arg(folder.path());
         build.envs([("DEB_VERSION", version), ("DPKG_DEB_COMPRESSOR_LEVEL", "0")]);
-        Self::unpack(succeed(&mut build).into(), folder)
+        Self::unpack(&succeed(&mut build), folder)
     }
 
     /// The one that `make deb` makes.
     pub fn make() -> Self {
         let printed = succeed(Command::new("make").args(["-s", "-C", SOURCE, "deb"]));
-        let file = printed.lines().last().unwrap().into();
-        Self::unpack(file, tempfile::tempdir().unwrap())
+        Self::unpack(&printed, tempfile::tempdir().unwrap())
     }
 
-    fn unpack(file: PathBuf, folder: TempDir) -> Self {
+    /// The last line that the build has `printed` is its file.
+    fn unpack(printed: &str, folder: TempDir) -> Self {
+        let file = printed.lines().last().unwrap().into();
         let deb = Self { file, folder };
         let mut extract = Command::new("dpkg-deb");
         succeed(extract.arg("-x").arg(&deb.file).arg(deb.path("")));
