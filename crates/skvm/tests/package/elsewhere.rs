@@ -38,9 +38,10 @@ fn cargo_installs_a_program_from_git_that_runs_the_demo() {
     let mut install = Command::new(env!("CARGO"));
     install.args(["install", "--locked", "skvm", "--git"]);
     install.arg(format!("file://{}", source.display()));
-    // The libraries that `make deb` has built serve here too.
-    let target = Path::new(env!("CARGO_TARGET_TMPDIR")).parent().unwrap();
-    install.arg("--target-dir").arg(target);
+    // In the checkout's own folder, cargo would take the program that is there for this one.
+    install
+        .arg("--target-dir")
+        .arg(prefix.path().join("target"));
     succeed(install.arg("--root").arg(prefix.path()));
     expect_demo(&prefix.path().join("bin/skvm"));
 }
