@@ -60,9 +60,10 @@ pub fn uplink(host: &Host) -> Uplink {
     host.status().unwrap().uplinks.remove(0)
 }
 
-/// Frames of all sizes, and more of them than a ring holds, pass both ways.
-fn converse(guest: &mut Guest, outside: &PacketSocket) {
-    for (number, len) in (0..300).zip([60, 61, 1514, 9014].into_iter().cycle()) {
+/// So many frames, of all sizes up to `longest`, pass both ways.
+pub fn converse(guest: &mut Guest, outside: &PacketSocket, count: u64, longest: usize) {
+    let lens = [60, 61, 1000, longest.min(1514), longest];
+    for (number, len) in (0..count).zip(lens.into_iter().cycle()) {
         let out = numbered(mac("far"), guest.mac, number, len);
         guest.send(&out).unwrap();
         outside.expect(&out);
@@ -94,7 +95,7 @@ fn guests_reach_the_outside_through_taps_and_macvtaps_in_either_role() {
             .start();
         for (name, outside) in &outsides {
             println!("NIC {name}");
-            converse(&mut host.nic(name, MERGEABLE), outside);
+            converse(&mut host.nic(name, MERGEABLE), outside, 300, 9014);
         }
         eventually("the uplink counted its frames", || {
             let counters = uplink(&host).counters;
@@ -241,7 +242,7 @@ fn an_uplink_may_appear_late_vanish_and_come_back() {
 
         let outside = tap("t0");
         eventually("the uplink ran", || uplink(&host).state == State::Running);
-        converse(&mut a, &outside);
+        converse(&mut a, &outside, 300, 9014);
         ip("link delete t0");
     }
 }
@@ -264,7 +265,7 @@ fn a_nics_own_tap_may_appear_late_or_vanish_and_fails_only_that_nic() {
     for _ in 0..2 {
         let outside = tap("t0");
         let mut a = host.nic("a", MERGEABLE);
-        converse(&mut a, &outside);
+        converse(&mut a, &outside, 300, 9014);
         ip("link delete t0");
         host.expect_failure("a", "tap");
         Worker::of(&host).expect_rest();

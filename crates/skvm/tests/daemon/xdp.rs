@@ -14,10 +14,10 @@ use skvm_rig::front::frame::{BROADCAST, VLAN_TAG, numbered, tagged};
 use skvm_rig::front::nic::Header;
 use skvm_rig::front::{Nic, Options};
 
-use crate::host::{Guest, Host, MODES, Setup, mac};
+use crate::host::{Host, MODES, Setup, mac};
 use crate::packet_socket::PacketSocket;
 use crate::root::{isolate, run};
-use crate::tap::{ip, uplink};
+use crate::tap::{converse, ip, uplink};
 use crate::traffic::{eventually, frame, over_ipv6, segments, stream, tcp, udp};
 use crate::worker::{Worker, descriptors};
 
@@ -64,18 +64,6 @@ pub fn path(host: &Host, name: &str, wanted: impl Fn(&Path) -> bool) -> Path {
 
 fn has_program(card: &str) -> bool {
     run(&format!("ip link show {card}"), &[]).contains("prog/xdp")
-}
-
-/// More frames than any ring holds pass both ways.
-fn converse(guest: &mut Guest, outside: &PacketSocket, count: u64, longest: usize) {
-    for (number, len) in (0..count).zip([60, 61, 1000, longest].into_iter().cycle()) {
-        let out = numbered(mac("far"), guest.mac, number, len);
-        guest.send(&out).unwrap();
-        outside.expect(&out);
-        let back = numbered(guest.mac, mac("far"), number, len);
-        outside.send(&back);
-        guest.expect(&back);
-    }
 }
 
 #[test]
