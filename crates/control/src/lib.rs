@@ -6,6 +6,7 @@ pub mod args;
 pub mod channel;
 pub mod client;
 pub mod config;
+pub mod enclosure;
 pub mod message;
 pub mod order;
 pub mod placement;

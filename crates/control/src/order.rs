@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use skvm_host::cpu::Cpu;
 
 use crate::config::Config;
+use crate::enclosure::Label;
 use crate::message::Request;
 use crate::positions::Positions;
 use crate::sample::QueueId;
@@ -61,10 +62,8 @@ pub enum Order {
     Rearrange(Rearrangement),
     /// Reply when this device's last front end has been seen off; refuse if it is still there.
     Vacate(String),
-    /// Serve this device to a front end. The descriptors are its socket; a NIC's journal; the image
-    /// and its backing files, or the tap's queues, or an XDP link and map; and last the front end's
-    /// memory map, if that could be opened.
-    Connect(String),
+    /// Serve this device to the front end whose descriptors have these labels.
+    Connect(String, Vec<Label>),
     /// A device's image or tap cannot be had.
     Fail {
         /// The device's name.

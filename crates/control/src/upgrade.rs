@@ -2,8 +2,8 @@
 //!
 //! Here two versions of skvm meet, so each later one must read all of this as it is. The same holds
 //! for `skvm heir` and `skvm serve --inherit`, for [`channel`](crate::channel)'s framing, for the
-//! orders `HandOver` and `XdpDesk`, for the descriptors of `Connect` and `Uplink`, and for the request
-//! `Upgrade`, which a new command sends to an old daemon. Fields and parcels may be added.
+//! orders `HandOver` and `XdpDesk`, for the descriptors of an uplink, and for the request
+//! `Upgrade`, which a new command sends to an old daemon. Fields, parcels and labels may be added.
 
 use std::path::PathBuf;
 
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use skvm_host::cpu::Cpu;
 
 use crate::config::Sources;
+use crate::enclosure::Label;
 
 /// The version of the [`Will`], and of all else in an upgrade.
 pub const VERSION: u32 = 1;
@@ -61,13 +62,14 @@ impl Will {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Parcel {
-    /// A device. If it has a front end, the descriptors are the socket on which its connection
-    /// will be recounted, and then those that came with that front end.
+    /// A device, with the descriptors of its connection, if it has one.
     Device {
         /// Its name.
         name: String,
         /// Whether the operator has paused it.
         paused: bool,
+        /// What each descriptor is.
+        labels: Vec<Label>,
     },
     /// The descriptors of this switch's uplink.
     Uplink(String),
@@ -88,7 +90,8 @@ mod tests {
         let will = Will::parse(include_bytes!("will-v1.json")).unwrap();
         assert_eq!(will.sources.parse().unwrap().disks.len(), 3);
         assert_eq!((will.worker, will.sockets.len()), (4242, 1));
-        let parcels = r#"[{"device": {"name": "d", "paused": true}}, {"uplink": "lan"}, "ready", {"done": []}]"#;
+        let parcels = r#"[{"device": {"name": "d", "paused": true, "labels": ["prologue", "socket", "journal", "backing", "maps"]}},
+            {"uplink": "lan"}, "ready", {"done": []}]"#;
         assert_eq!(
             serde_json::from_str::<Vec<Parcel>>(parcels).unwrap().len(),
             4

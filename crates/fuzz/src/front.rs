@@ -66,7 +66,7 @@ impl Front {
             socket: theirs,
             maps: None,
             journal,
-            keepsakes: Vec::new(),
+            keepsakes: std::sync::Arc::new(()),
             arrival: None,
         };
         endpoint.connect(connection, device).unwrap();

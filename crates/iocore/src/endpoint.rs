@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, Weak, mpsc};
 use std::time::{Duration, Instant};
@@ -33,8 +33,8 @@ pub struct Connection {
     pub maps: Option<File>,
     /// A file that outlives us, for the journals that the front end does not keep.
     pub journal: Option<File>,
-    /// What a successor would need to serve it. They are closed when the connection ends.
-    pub keepsakes: Vec<OwnedFd>,
+    /// What a successor would need to serve it. It is dropped when the connection ends.
+    pub keepsakes: Arc<dyn Send + Sync>,
     /// Set if it is being taken over from another process.
     pub arrival: Option<Arrival>,
 }
@@ -78,7 +78,7 @@ struct Board {
 struct Session {
     /// Weak, so that the front end sees its socket close as soon as the session lets go of it.
     socket: Weak<UnixStream>,
-    keepsakes: Weak<Vec<OwnedFd>>,
+
     errands: mpsc::Sender<(Errand, mpsc::Sender<io::Result<()>>)>,
     thread: thread::JoinHandle<()>,
 }
@@ -151,8 +151,7 @@ impl Endpoint {
         let mut session = lock(&self.session);
         let (endpoint, socket) = (self.clone(), Arc::new(connection.socket));
         let weak = Arc::downgrade(&socket);
-        let keepsakes = Arc::new(connection.keepsakes);
-        let weak_keepsakes = Arc::downgrade(&keepsakes);
+
         let (errands, inbox) = mpsc::channel();
         let visitor = vhost_user::Visitor {
             socket,
@@ -171,7 +170,7 @@ impl Endpoint {
                 tracing::info!("{}: a front end has connected", endpoint.seat.name());
             }
             let has_gone = vhost_user::serve(&endpoint, visitor, device);
-            drop(keepsakes);
+            drop(connection.keepsakes);
             lock(&endpoint.board).report.connected = false;
             if announce && has_gone {
                 tracing::info!("{}: its front end has gone", endpoint.seat.name());
@@ -181,7 +180,7 @@ impl Endpoint {
         let thread = thread::Builder::new().name(name).spawn(serve)?;
         *session = Some(Session {
             socket: weak,
-            keepsakes: weak_keepsakes,
+
             errands,
             thread,
         });
@@ -220,20 +219,9 @@ impl Endpoint {
         self.send(Errand::Refresh)
     }
 
-    /// Begins to pass the connection to another process, if there is one. Returns copies of its
-    /// keepsakes, and where the outcome will come.
-    pub fn depart(&self, departure: Departure) -> io::Result<Option<(Vec<OwnedFd>, Outcome)>> {
-        let keepsakes = lock(&self.session)
-            .as_ref()
-            .and_then(|it| it.keepsakes.upgrade());
-        let Some(keepsakes) = keepsakes else {
-            return Ok(None);
-        };
-        let copies = keepsakes
-            .iter()
-            .map(OwnedFd::try_clone)
-            .collect::<io::Result<_>>()?;
-        Ok(Some((copies, self.send(Errand::Depart(departure)))))
+    /// Begins to pass the connection to another process.
+    pub fn depart(&self, departure: Departure) -> Outcome {
+        self.send(Errand::Depart(departure))
     }
 
     /// Hangs up on the front end, if there is one. [`vacate`](Self::vacate) waits for the end.

@@ -5,15 +5,17 @@
 //!
 //! 1. It sends all but the rings' positions, and then `GET_FEATURES`. The rings still run.
 //! 2. Once that is answered, and all NICs are as far, it stops the rings.
-//! 3. It sends their positions, `SET_OWNER` , and any part of a message that it has read.
+//! 3. It sends their positions, `SET_OWNER`, and any part of a message that it has read.
 //!
 //! Until `SET_OWNER`, a failure leaves the connection with the old session. No frame between NICs is
 //! lost, since all senders stop before any receiver does, and start after all receivers have.
+//! Their pause grows with their number, so all work that can be done before or after it is.
 
 use std::io::{self, Read};
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixStream;
-use std::sync::Arc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, poll};
@@ -44,6 +46,10 @@ pub struct Lockstep {
     pub ready: Ticket,
     /// The receive queues stop when all have come here, and so send no more.
     pub silent: Ticket,
+    /// The successor serves them all when all have come here.
+    pub landed: Ticket,
+    /// The session, whose end takes time, ends only when this is closed.
+    pub leave: mpsc::Receiver<()>,
 }
 
 /// What a session needs to take a connection over.
@@ -66,33 +72,44 @@ impl Session<'_> {
         self.recount(&prologue)?;
         wire::request(&prologue, Req::GET_FEATURES, &[], &[])?;
         prologue.read_exact(&mut [0; wire::HEADER_LEN + size_of::<u64>()])?;
-        let silent = lockstep.map(|Lockstep { ready, silent }| {
-            ready.meet(PATIENCE);
-            silent
-        });
+        let (silent, afterwards) = lockstep
+            .map(|it| {
+                it.ready.meet(PATIENCE);
+                (it.silent, (it.landed, it.leave))
+            })
+            .unzip();
 
         self.rings.device_mut().set_upgrading(true);
         self.rings.set_hold(Hold::Senders);
         let background = self.rings.stop_background();
         silent.map(|silent| silent.meet(LOCKSTEP));
         self.rings.set_hold(Hold::All);
-        let mut positions = (0..).zip(self.rings.setups());
-        let sent = positions
-            .try_for_each(|(index, setup)| match setup.position {
-                Some(position) => set_number(&prologue, Req::SET_VRING_BASE, index, position),
-                None => Ok(()),
-            })
-            .and_then(|()| wire::request(&prologue, Req::SET_OWNER, &[], &[]));
-        if sent.is_ok() {
-            self.wire.pass_on(&prologue);
-        } else {
+        let mut last_words = Vec::new();
+        for (index, setup) in (0..).zip(self.rings.setups()) {
+            if let Some(num) = setup.position {
+                let state = VhostUserVringState { index, num };
+                last_words.push((Req::SET_VRING_BASE, state.as_slice().to_vec()));
+            }
+        }
+        last_words.push((Req::SET_OWNER, Vec::new()));
+        if let Err(error) = wire::requests(&prologue, &last_words) {
             self.rings.set_hold(Hold::None);
             self.rings.device_mut().set_upgrading(false);
             self.rings
                 .add_background(background)
                 .map_err(io::Error::other)?;
+            return Err(error);
         }
-        sent
+        self.wire.pass_on(&prologue);
+        let _ = prologue.shutdown(Shutdown::Write);
+        drop(background);
+        if let Some((landed, leave)) = afterwards {
+            // The successor closes its end when the rings run.
+            let _ = prologue.read(&mut [0]);
+            drop(landed);
+            let _ = leave.recv();
+        }
+        Ok(())
     }
 
     /// Repeats all that the front end has set up, but for the rings' positions.

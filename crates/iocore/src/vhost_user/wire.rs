@@ -207,6 +207,19 @@ pub(super) fn request(
     )?)
 }
 
+/// The same for several that have no descriptors, so that the reader wakes once.
+pub(super) fn requests(to: &UnixStream, all: &[(FrontendReq, Vec<u8>)]) -> io::Result<()> {
+    let frames = all
+        .iter()
+        .map(|(request, payload)| frame((*request).into(), 0, payload));
+    Ok(send(
+        to,
+        &Vec::from_iter(frames).concat(),
+        &[],
+        SendFlags::empty(),
+    )?)
+}
+
 /// Sends a request of a back end's, which needs no reply; false if `to` does not take it at once.
 pub(super) fn notify(to: &OwnedFd, request: BackendReq) -> bool {
     send(to, &frame(request.into(), 0, &[]), &[], SendFlags::DONTWAIT).is_ok()

@@ -10,6 +10,7 @@ use std::thread;
 
 use skvm_control::channel;
 use skvm_control::config::Config;
+use skvm_control::enclosure::Label;
 use skvm_control::message::{Reply, Request};
 use skvm_control::order::{Order, Rearrangement, Start};
 use skvm_control::positions::Positions;
@@ -64,7 +65,9 @@ impl Worker {
     /// Hands the worker the front end that `connect` makes at `socket`.
     fn serve<T>(&self, socket: &Path, image: Option<&File>, connect: impl FnOnce(&Path) -> T) -> T {
         let listener = UnixListener::bind(socket).unwrap();
-        let order = Order::Connect(socket.file_name().unwrap().to_str().unwrap().into());
+        let name = socket.file_name().unwrap().to_str().unwrap();
+        let second = image.map_or(Label::Journal, |_| Label::Backing);
+        let order = Order::Connect(name.into(), vec![Label::Socket, second]);
         thread::scope(|scope| {
             scope.spawn(|| {
                 let front_end = listener.accept().unwrap().0;

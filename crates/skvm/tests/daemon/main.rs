@@ -8,6 +8,7 @@ mod packet_socket;
 mod root;
 mod scribe;
 mod traffic;
+mod volume;
 mod worker;
 
 // The tests, by feature.
@@ -18,6 +19,7 @@ mod connect;
 mod crash;
 mod dirty_log;
 mod disk;
+mod drain;
 mod drop_ins;
 mod engine;
 mod fairness;

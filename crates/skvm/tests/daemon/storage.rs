@@ -1,7 +1,7 @@
 //! Disks on storage that loses power, fails or stalls, and on block devices.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs;
+use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
@@ -10,48 +10,14 @@ use skvm_rig::front::disk::{Request, SECTOR, Status};
 use skvm_rig::front::feature::WRITE_ZEROES;
 use skvm_rig::front::frame::pattern;
 use skvm_rig::front::{Framing, Options};
-use tempfile::TempDir;
 
 use crate::disk::{ALL_REQUESTS, use_every_request};
 use crate::host::{IMAGE_LEN, Setup, create_image, scratch};
 use crate::memory::HOT_PLUG;
-use crate::root::{Undo, freeze, isolate, loop_device, mount, run};
+use crate::root::{freeze, isolate, loop_device, mount};
 use crate::traffic::{eventually, stream, write_and_verify, write_and_verify_framed};
+use crate::volume::Volume;
 use crate::worker::Worker;
-
-/// An image on a file system of its own. The file behind that stands for the medium.
-struct Volume {
-    mount: Undo,
-    folder: TempDir,
-}
-
-impl Volume {
-    fn new() -> Self {
-        let folder = scratch();
-        let medium = folder.path().join("medium");
-        File::create(&medium).unwrap().set_len(16 << 20).unwrap();
-        run("mke2fs -q -t ext4 -b 4096", &[&medium]);
-        // The journal must not commit on its own while a test runs.
-        let mount = mount("-o loop,commit=600", &medium, folder.path().join("live"));
-        let volume = Self { mount, folder };
-        create_image(&volume.image());
-        run("sync --file-system", &[&volume.image()]);
-        volume
-    }
-
-    fn image(&self) -> PathBuf {
-        self.mount.path.join("image")
-    }
-
-    /// What the image would hold if the power failed now.
-    fn after_power_cut(&self) -> Vec<u8> {
-        let folder = scratch();
-        let copy = folder.path().join("medium");
-        fs::copy(self.folder.path().join("medium"), &copy).unwrap();
-        let recovered = mount("-o loop", &copy, folder.path().join("recovered"));
-        fs::read(recovered.path.join("image")).unwrap()
-    }
-}
 
 #[test]
 fn a_write_survives_a_power_cut_once_it_is_flushed_and_not_before() {

@@ -16,6 +16,7 @@ use crate::host::{Host, MODES, SKVM, Setup, mac, scratch};
 use crate::root::isolate;
 use crate::scribe::Scribe;
 use crate::traffic::{Background, frame, stream, write_and_verify};
+use crate::worker::descriptors;
 use crate::{tap, xdp};
 
 fn upgrade_by(host: &Host, program: &Path, more: &[&Path]) -> Output {
@@ -27,12 +28,6 @@ fn upgrade_by(host: &Host, program: &Path, more: &[&Path]) -> Output {
 #[track_caller]
 fn upgrade(host: &Host) {
     assert_eq!(host.upgrade(SKVM.as_ref()).unwrap(), [""; 0]);
-}
-
-fn count(pid: u32, folder: &str) -> usize {
-    fs::read_dir(format!("/proc/{pid}/{folder}"))
-        .unwrap()
-        .count()
 }
 
 #[test]
@@ -55,20 +50,22 @@ fn no_frame_or_request_is_lost_or_reordered_over_many_upgrades() {
             stream(&mut a, &mut b, 300);
             stream(&mut b, &mut a, 300);
         });
-        let mut descriptors = Vec::new();
+        let mut held = Vec::new();
         for _ in 0..20 {
             let old = host.status().unwrap().worker_pid;
             upgrade(&host);
             assert!(!Path::new(&format!("/proc/{old}")).exists());
             frames.expect_progress();
             scribes.iter().for_each(Scribe::expect_progress);
-            descriptors.push(count(host.pid(), "fd"));
+            held.push(descriptors(host.pid()));
         }
         frames.finish();
         for scribe in scribes {
             assert_eq!(scribe.finish().reconnections, 0);
         }
-        assert!(descriptors[19] < descriptors[0] + 10, "{descriptors:?}");
+        // One leaked in each upgrade would make a difference of 15.
+        let [first, last] = [&held[..5], &held[15..]].map(|it| *it.iter().min().unwrap());
+        assert!(last < first + 8, "{held:?}");
     }
 }
 

@@ -23,10 +23,10 @@ fn ip(arguments: &str) {
     run(tool("ip").args(arguments.split(' ')));
 }
 
-fn spec(daemon: &Daemon, qemu_args: &[&str]) -> Spec {
+fn spec(daemon: &Daemon, cpus: u16, qemu_args: &[&str]) -> Spec {
     // Or the guest's own zeroing would mark the pages that only the daemon writes.
     let spec = host::guest(daemon, &DEVICES).kernel_arg("init_on_alloc=0");
-    soak::equip(spec).qemu_args(qemu_args)
+    soak::equip(spec.vcpus(cpus.into())).qemu_args(qemu_args)
 }
 
 fn set_pace(guest: &mut Guest, bytes_per_second: u32, downtime_ms: u32) {
@@ -65,7 +65,7 @@ fn receive_streams() -> thread::JoinHandle<usize> {
     })
 }
 
-fn migrate(keys: &str, disk_keys: &str, qemu_args: &[&str]) {
+fn migrate(keys: &str, disk_keys: &str, queues: u16, qemu_args: &[&str]) {
     // No mirror can be reached from the namespace.
     Kernel::find().unwrap();
     if !root::isolate() {
@@ -75,6 +75,8 @@ fn migrate(keys: &str, disk_keys: &str, qemu_args: &[&str]) {
     ip(&format!("address add {HOST}/24 dev br0"));
     ip("link set br0 up");
     let images = Images::new();
+    let keys = format!("{keys}\nqueues = {queues}");
+    let multi = if queues > 1 { " multi_queue" } else { "" };
     let disk_keys = format!("{keys}\n{disk_keys}");
     let disks = images.disk("scratch", 4, &disk_keys) + &images.disk("library", 16, &disk_keys);
     let library: Vec<_> = std::iter::repeat_with(|| fastrand::u8(..))
@@ -82,13 +84,16 @@ fn migrate(keys: &str, disk_keys: &str, qemu_args: &[&str]) {
         .collect();
     std::fs::write(images.path("library"), library).unwrap();
     let [source, destination] = ["tap0", "tap1"].map(|tap| {
-        ip(&format!("tuntap add {tap} mode tap"));
+        ip(&format!("tuntap add {tap} mode tap{multi}"));
         ip(&format!("link set {tap} master br0 up"));
         let nic = net("nic", 2, &format!("tap = '{tap}'\n{keys}"));
         host::serve(Mode::PollingCore, &(nic + &disks))
     });
-    let mut guest = spec(&source, qemu_args).start().unwrap();
-    let mut arrived = spec(&destination, qemu_args).incoming().start().unwrap();
+    let mut guest = spec(&source, queues, qemu_args).start().unwrap();
+    let mut arrived = spec(&destination, queues, qemu_args)
+        .incoming()
+        .start()
+        .unwrap();
     checks::set_address(&mut guest, "eth0", GUEST).unwrap();
     let streams = receive_streams();
     Payload::new(&mut guest, 1).unwrap();
@@ -161,12 +166,18 @@ fn migrate(keys: &str, disk_keys: &str, qemu_args: &[&str]) {
 
 #[test]
 fn a_guest_migrates_under_io_with_every_byte_in_place() {
-    migrate("", "", &[]);
+    migrate("", "", 1, &[]);
 }
 
 #[test]
 #[ignore = "slow: make test-full"]
 fn a_guest_migrates_with_packed_rings_cached_images_and_no_announcement_of_its_own() {
     let silent = ["-global", "virtio-net-pci.guest_announce=off"];
-    migrate("ring = 'packed'", "direct = false", &silent);
+    migrate("ring = 'packed'", "direct = false", 1, &silent);
+}
+
+#[test]
+#[ignore = "slow: make test-full"]
+fn a_guest_migrates_with_two_queues_on_each_device() {
+    migrate("", "", 2, &[]);
 }

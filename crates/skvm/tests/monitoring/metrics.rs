@@ -167,6 +167,30 @@ fn clients_that_stay_silent_or_never_read_are_few_and_hold_up_nobody() {
 }
 
 #[test]
+fn a_reload_that_gives_a_position_to_another_device_gives_it_none_of_the_old_counts() {
+    let daemon = daemon::start(ANY_PORT, 0);
+    let address = address(&daemon);
+    daemon::tenant(&daemon).ping().unwrap();
+    let counted = |text: &str, name: &str| {
+        let of_it = |line: &&str| line.contains("_total{") && line.contains(&format!("\"{name}\""));
+        text.lines()
+            .filter(of_it)
+            .any(|line| !line.ends_with(" 0") && !line.ends_with(" 0.0"))
+    };
+    eventually(|| scrape(&address), |text| counted(text, "left"));
+    let config = fs::read_to_string(daemon.config()).unwrap();
+    fs::write(daemon.config(), config.replace("'left'", "'heir'")).unwrap();
+    let mut reload = Command::new(daemon::SKVM);
+    reload
+        .args(["reload", "--force", "--config"])
+        .arg(daemon.config());
+    assert!(reload.output().unwrap().status.success());
+    let text = eventually(|| scrape(&address), |text| text.contains("\"heir\""));
+    assert!(!text.contains("\"left\""), "{text}");
+    assert!(counted(&text, "right") && !counted(&text, "heir"), "{text}");
+}
+
+#[test]
 fn a_chosen_port_that_is_taken_gives_one_line_and_is_used_once_it_is_free() {
     let other = TcpListener::bind("127.0.0.1:0").unwrap();
     let port = other.local_addr().unwrap().port();

@@ -111,9 +111,8 @@ fn scrape(host: &Host) -> String {
     text
 }
 
-/// A daemon whose load has earned it an I/O core, which its VM has left, and whose part called
-/// `name` then panics.
-fn trip(name: &str) -> (Host, Qemu, TempDir) {
+/// A daemon with a VM, and the folder of its tripwires. [`load`] earns it an I/O core.
+fn wired() -> (Host, Qemu, TempDir) {
     if let Some(run_dir) = cue() {
         chatter(run_dir.as_ref());
     }
@@ -128,9 +127,51 @@ fn trip(name: &str) -> (Host, Qemu, TempDir) {
     );
     let host = setup.nets(&["a", "left", "right"]).start_with(skvm);
     let qemu = placed(&host, all());
-    host.constrain("throttled web");
+    (host, qemu, wires)
+}
+
+fn load(host: &Host) -> Actor {
     let socket = host.socket("a");
-    let _traffic = Actor::start(socket.parent().unwrap().to_str().unwrap(), all());
+    Actor::start(socket.parent().unwrap().to_str().unwrap(), all())
+}
+
+fn expect_traffic(host: &Host) {
+    let sent = host.counter("left", "tx_packets");
+    expect(|| host.counter("left", "tx_packets") > sent + 100, true);
+}
+
+#[test]
+#[cfg_attr(not(debug_assertions), ignore = "only a debug build has tripwires")]
+fn a_vm_that_exits_in_mid_decision_gives_one_line_and_the_decision_is_carried_out() {
+    let (host, qemu, wires) = wired();
+    let wire = wires.path().join("decision");
+    fs::write(&wire, "").unwrap();
+    let traffic = load(&host);
+    // The core has started and the VM's new CPUs are chosen, but it has not been given them.
+    expect(|| fs::read_to_string(&wire).unwrap(), "held".to_owned());
+    assert_eq!(affinities(qemu.pid()), [all()]);
+    let name = format!("VM web (pid {})", qemu.pid());
+    drop(qemu);
+    fs::remove_file(&wire).unwrap();
+
+    expect(|| host.logged(&format!("{name} has exited")), 1);
+    expect(|| host.io_cores().len(), 1);
+    expect(
+        || affinities(traffic.pid()) == [all() - host.io_cores()],
+        true,
+    );
+    expect_traffic(&host);
+    let log = host.log();
+    assert!(!log.contains("WARN") && !log.contains("ERROR"), "{log}");
+    assert_eq!(host.logged(&format!("{name} has exited")), 1);
+}
+
+/// A daemon whose load has earned it an I/O core, which its VM has left, and whose part called
+/// `name` then panics.
+fn trip(name: &str) -> (Host, Qemu, TempDir) {
+    let (host, qemu, wires) = wired();
+    host.constrain("throttled web");
+    let _traffic = load(&host);
     expect(|| affinities(qemu.pid()) != [all()], true);
 
     fs::write(wires.path().join(name), "").unwrap();
@@ -139,8 +180,7 @@ fn trip(name: &str) -> (Host, Qemu, TempDir) {
         || (affinities(qemu.pid()), host.io_cores()),
         (vec![all()], CpuMask::NONE),
     );
-    let sent = host.counter("left", "tx_packets");
-    expect(|| host.counter("left", "tx_packets") > sent + 100, true);
+    expect_traffic(&host);
     assert!(scrape(&host).contains(&format!("\nskvm_{name}_up 0\n")));
     assert_eq!(host.logged("panicked"), 1, "{}", host.log());
     (host, qemu, wires)

@@ -5,7 +5,8 @@ use std::cell::{Cell, RefCell};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::{LazyLock, Once};
-use std::{env, fs};
+use std::time::Duration;
+use std::{env, fs, thread};
 
 thread_local! {
     static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
@@ -28,13 +29,25 @@ pub(super) fn contain<T>(work: impl FnOnce() -> T) -> Result<T, String> {
     outcome.map_err(|_| format!("it {}; restart skvm, and report this bug", CAUSE.take()))
 }
 
-/// In a debug build, panics if a test has put the file `name` into the folder `$SKVM_TRIPWIRES`.
+/// Panics if a test has laid the wire `name`.
 pub(super) fn tripwire(name: &str) {
+    assert!(wire(name).is_none(), "tripped");
+}
+
+/// Waits for as long as a test leaves the wire `name`, and tells it so by writing to that.
+pub(super) fn holdpoint(name: &str) {
+    if let Some(path) = wire(name) {
+        let _ = fs::write(&path, "held");
+        while path.exists() {
+            thread::sleep(Duration::from_millis(1));
+        }
+    }
+}
+
+/// In a debug build, the file `name` in the folder `$SKVM_TRIPWIRES`, if it is there.
+fn wire(name: &str) -> Option<PathBuf> {
     static FOLDER: LazyLock<Option<PathBuf>> =
         LazyLock::new(|| env::var_os("SKVM_TRIPWIRES").map(PathBuf::from));
-    if cfg!(debug_assertions)
-        && let Some(folder) = &*FOLDER
-    {
-        assert!(fs::metadata(folder.join(name)).is_err(), "tripped");
-    }
+    let folder = FOLDER.as_ref().filter(|_| cfg!(debug_assertions))?;
+    Some(folder.join(name)).filter(|path| path.exists())
 }

@@ -36,6 +36,7 @@ use rustix::io::Errno;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use skvm_control::channel;
 use skvm_control::config::{Config, MAX_QUEUES, Sources};
+use skvm_control::enclosure::{Enclosures, Label};
 use skvm_control::message::{Reply, Request};
 use skvm_control::order::Order;
 use skvm_control::positions::MAX_POSITIONS;
@@ -342,11 +343,13 @@ impl Supervisor {
             .map(journal::open)
             .transpose()
             .ok()?;
-        let mut fds = vec![socket.as_fd()];
-        fds.extend(journal.as_ref().map(AsFd::as_fd));
-        fds.extend(backing.iter().flatten().map(AsFd::as_fd));
-        fds.extend(maps.as_ref().map(AsFd::as_fd));
-        done(Order::Connect(device.name.clone()), &fds)?;
+        let mut enclosures = Enclosures::default();
+        enclosures.add(Label::Socket, [socket.try_clone().ok()?]);
+        enclosures.add(Label::Journal, journal);
+        enclosures.add(Label::Backing, backing.into_iter().flatten());
+        enclosures.add(Label::Maps, maps);
+        let order = Order::Connect(device.name.clone(), enclosures.labels());
+        done(order, &enclosures.fds())?;
         self.placement.attach(device.entrance.position, &socket);
         Some(())
     }

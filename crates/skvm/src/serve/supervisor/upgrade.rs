@@ -18,6 +18,7 @@ use std::time::Duration;
 
 use rustix::process::{Pid, WaitOptions, waitpid};
 use skvm_control::channel;
+use skvm_control::enclosure::Label;
 use skvm_control::message::Reply;
 use skvm_control::order::Order;
 use skvm_control::upgrade::{CONSENT, Parcel, VERSION, Will};
@@ -125,8 +126,8 @@ impl Supervisor {
             let reply = match (channel::receive(&parcels), failure) {
                 (_, Some(why)) => Reply::Failed(format!("{why}; the old version goes on")),
                 (Ok((Parcel::Done(mut left), _)), None) if is_ready => {
-left.extend(stranded.try_iter());
-left.sort();
+                    left.extend(stranded.try_iter());
+                    left.sort();
                     left.dedup();
                     tracing::info!("upgraded to skvm {}", env!("CARGO_PKG_VERSION"));
                     Reply::Devices(left)
@@ -158,7 +159,8 @@ left.sort();
                 received => received?,
             };
             match &parcel {
-                Parcel::Device { name, .. } => {
+                Parcel::Device { name, labels, .. } => {
+                    let socket = labels.iter().position(|&it| it == Label::Socket);
                     let Some(device) = running.find(name).cloned() else {
                         continue;
                     };
@@ -169,7 +171,7 @@ left.sort();
                         let _gate = lock(&device.entrance.gate);
                         if !this.pass_on(parcel, &fds) {
                             let _ = lost.send(device.name.clone());
-                        } else if let Some(socket) = fds.into_iter().nth(1) {
+                        } else if let Some(socket) = socket.and_then(|at| fds.into_iter().nth(at)) {
                             this.placement
                                 .attach(device.entrance.position, &socket.into());
                         }

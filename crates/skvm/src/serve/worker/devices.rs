@@ -1,16 +1,17 @@
 //! One NIC or disk: how it is built, served to a front end, and reported on.
 
 use std::io;
-use std::os::fd::OwnedFd;
+
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, Weak};
 
 use skvm_blk::{Disk, DiskOptions, Image};
 use skvm_control::config::{self, MAX_MTU, MAX_QUEUES, Net, RingLayout};
+use skvm_control::enclosure::{Enclosures, Label};
 use skvm_control::status::{self, State};
-use skvm_iocore::{Arrival, Connection, Endpoint, Layout, Pause, Seat};
+use skvm_iocore::{Arrival, Connection, Endpoint, Layout, Pause, Seat, lock};
 use skvm_net::{Nic, NicOptions, Plug, Port, PortOptions};
 
 use super::rates::{History, Reading};
@@ -38,6 +39,8 @@ pub(super) struct Device {
     socket: PathBuf,
     kind: Kind,
     history: History,
+    /// For a successor. The connection owns them, so they close as it ends.
+    keepsakes: Mutex<Weak<Enclosures>>,
 }
 
 impl Kind {
@@ -87,6 +90,7 @@ impl Device {
                 config::Device::Disk(disk) => Kind::disk(disk),
             },
             history: History::default(),
+            keepsakes: Mutex::default(),
         }
     }
 
@@ -112,23 +116,20 @@ impl Device {
         self.history.note(self.counters());
     }
 
-    /// Serves a front end, given the descriptors of [`Order::Connect`](skvm_control::order::Order).
-    pub(super) fn connect(&self, fds: Vec<OwnedFd>, arrival: Option<Arrival>) -> io::Result<()> {
-        let keepsakes = fds
-            .iter()
-            .map(OwnedFd::try_clone)
-            .collect::<io::Result<_>>()?;
-        let mut fds = fds.into_iter().peekable();
-        let mut next = || {
-            fds.next()
-                .ok_or_else(|| io::Error::other("out of descriptors; see `ulimit -n`"))
-        };
-        let socket = next()?.into();
-        let journal = self.plug().map(|_| next()).transpose()?.map(Into::into);
+    /// Serves the front end that `enclosures` come with.
+    pub(super) fn connect(
+        &self,
+        mut enclosures: Enclosures,
+        arrival: Option<Arrival>,
+    ) -> io::Result<()> {
+        let keepsakes = Arc::new(enclosures.try_clone()?);
+        let socket = enclosures.take(Label::Socket).next();
+        let socket = socket.ok_or(io::ErrorKind::InvalidInput)?.into();
+        let mut fds = enclosures.take(Label::Backing);
         let device: Box<dyn skvm_iocore::Device> = match &self.kind {
             Kind::Nic { plug, tap, options } => {
                 let vitals = self.endpoint.seat().vitals();
-                let cable = tap.as_ref().map(|wire| wire.open(plug, &mut fds, vitals));
+                let cable = tap.as_ref().map(|wire| wire.open(plug, fds, vitals));
                 let cable = cable.transpose()?.unwrap_or_default();
                 Box::new(Nic::new(plug.clone(), *options, cable))
             }
@@ -147,7 +148,9 @@ impl Device {
                 ))
             }
         };
-        let maps = fds.next().map(Into::into);
+        let [maps, journal] = [Label::Maps, Label::Journal]
+            .map(|label| enclosures.take(label).next().map(Into::into));
+        *lock(&self.keepsakes) = Arc::downgrade(&keepsakes);
         self.endpoint.connect(
             Connection {
                 socket,
@@ -158,6 +161,12 @@ impl Device {
             },
             device,
         )
+    }
+
+    /// Copies of the descriptors that its front end came with, if it has one.
+    pub(super) fn keepsakes(&self) -> io::Result<Option<Enclosures>> {
+        let keepsakes = lock(&self.keepsakes).upgrade();
+        keepsakes.map(|it| it.try_clone()).transpose()
     }
 
     fn counters(&self) -> Reading {

@@ -22,6 +22,7 @@ use std::{io, panic, process, thread};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use skvm_control::channel;
 use skvm_control::config::Config;
+use skvm_control::enclosure::Enclosures;
 use skvm_control::message::{Place, Reply, Request};
 use skvm_control::order::{Order, Start};
 use skvm_control::positions::Positions;
@@ -274,14 +275,17 @@ impl Worker {
                     return Err(Reply::Refused("another front end is connected".into()));
                 }
             }
-            Order::Connect(name) => {
+            Order::Connect(name, labels) => {
                 let device = device(&name)?;
-                device.connect(fds.collect(), None).map_err(|error| {
-                    device
-                        .endpoint
-                        .fail(format_args!("cannot serve its front end: {error}"));
-                    Reply::Failed(error.to_string())
-                })?;
+                let enclosures = Enclosures::receive(&labels, fds.collect());
+                enclosures
+                    .and_then(|it| device.connect(it, None))
+                    .map_err(|error| {
+                        device
+                            .endpoint
+                            .fail(format_args!("cannot serve its front end: {error}"));
+                        Reply::Failed(error.to_string())
+                    })?;
             }
             Order::Fail { device: name, why } => device(&name)?.endpoint.fail(why),
             Order::Retract { device: name, why } => device(&name)?.endpoint.retract(&why),

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use skvm_control::config::{Switch, UplinkKind};
+use skvm_control::enclosure::out_of_descriptors;
 use skvm_control::status::{self, State};
 use skvm_iocore::{Lane, Seat, lock};
 use skvm_net::{Plug, tap_lanes, xdp_lanes};
 
 use super::rates::History;
 use super::wire;
-use super::xdp::{Permit, out_of_descriptors};
+use super::xdp::Permit;
 
 /// How long the kernel may take to free a card's queue, once the old worker has closed its socket.
 const RELEASE: Duration = Duration::from_secs(1);

@@ -1,17 +1,16 @@
 //! A NIC's own way to the host, past any switch.
 
 use std::io;
-use std::iter::Peekable;
+
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
-use rustix::fs::{FileType, fstat};
 use skvm_control::config::Link;
 use skvm_control::status::{self, PathKind};
 use skvm_iocore::Vitals;
 use skvm_net::{Cable, OwnQueue, Plug, Port, Switch};
 
-use super::xdp::{Permit, out_of_descriptors};
+use super::xdp::Permit;
 
 pub(super) struct Wire {
     /// The end that the NIC is not on.
@@ -37,30 +36,23 @@ impl Wire {
         Switch::wire(guest, &self.far_end);
     }
 
-    /// Joins the NIC on `guest` to the host, by as many of `fds` as the supervisor opened for that.
+    /// Joins the NIC on `guest` to the host, by the descriptors that the supervisor opened for that.
     pub(super) fn open(
         &self,
         guest: &Plug,
-        fds: &mut Peekable<impl Iterator<Item = OwnedFd>>,
+        mut fds: impl Iterator<Item = OwnedFd>,
         vitals: &Arc<Vitals>,
     ) -> io::Result<Cable> {
         if let Link::Xdp(own) = &self.link {
             let queue = OwnQueue {
                 name: own.card.clone(),
                 queue: own.queue,
-                broker: Box::new(Permit::take(fds)?),
+                broker: Box::new(Permit::take(&mut fds)?),
                 zero_copy: own.zero_copy,
             };
             return Cable::xdp(queue, &self.far_end, guest, vitals);
         }
-        let is_tap = |fd: &OwnedFd| {
-            fstat(fd).is_ok_and(|stat| FileType::from_raw_mode(stat.st_mode).is_char_device())
-        };
-        let queues = Vec::from_iter(std::iter::from_fn(|| fds.next_if(is_tap)));
-        if queues.is_empty() {
-            return Err(out_of_descriptors());
-        }
-        Ok(Cable::tap(queues, &self.far_end, guest, vitals))
+        Ok(Cable::tap(fds.collect(), &self.far_end, guest, vitals))
     }
 
     pub(super) fn path(&self) -> Option<status::Path> {

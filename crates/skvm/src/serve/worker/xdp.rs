@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::sync::Mutex;
 
 use skvm_control::channel;
+use skvm_control::enclosure::out_of_descriptors;
 use skvm_control::xdp::{Reply, Request};
 use skvm_iocore::lock;
 use skvm_xdp::{Blank, Broker, Extent};
@@ -66,8 +67,4 @@ impl Broker for Permit {
     fn bind(&self, socket: BorrowedFd<'_>, queue: u16) -> io::Result<()> {
         self.ask(&Request::Bind(queue), &[socket]).map(drop)
     }
-}
-
-pub(super) fn out_of_descriptors() -> io::Error {
-    io::Error::other("out of descriptors; see `ulimit -n`")
 }

@@ -16,7 +16,7 @@ use super::scout::{Sighting, VhostLoads};
 use super::thread::Online;
 use super::tracked::Tracked;
 use super::vm::{self, Vm};
-use crate::serve::supervisor::containment::tripwire;
+use crate::serve::supervisor::containment::{holdpoint, tripwire};
 
 pub(super) struct State {
     pub settings: config::Placement,
@@ -247,6 +247,9 @@ impl State {
             vm.prepare(|thread| vm::affinity(thread, guest, planned, cpus));
         }
         self.write_journal();
+        if !self.situation.io_cores.is_empty() {
+            holdpoint("decision");
+        }
         for (at, vm) in self.vms.iter_mut().enumerate() {
             let (guest, planned) = (&self.situation.guests[at], &self.plan.cpus[at]);
             match self.journalled {
