@@ -85,9 +85,9 @@ impl Route {
             Self::Tap | Self::Xdp => (vec![(0, 1536)], HEADER_LEN as u64),
             Self::ZeroCopy => {
                 let spare = [(SLOT, PAGE); SPARE_PAGES];
-                ([&[(0, 12), (16, PAGE - 16)], &spare[..]].concat(), 16)
+                ([&[(0, 12), (32, PAGE - 32)], &spare[..]].concat(), 32)
             }
-            Self::InPlace => (vec![(244, 1804), (0, 244)], 256),
+            Self::InPlace => (vec![(244, 2060), (0, 244)], 256),
         }
     }
 }
@@ -181,6 +181,7 @@ impl Receiver {
             feature::MERGEABLE
         };
         let memory = Memory::new(16 << 20)?;
+        memory.preallocate()?;
         let options = Options {
             wait: Wait::Poll,
             memory: Some(memory.clone()),

@@ -13,7 +13,7 @@ use virtio_bindings::virtio_blk::{
 };
 
 use crate::command::{MAX_RANGE_SECTORS, SECTOR_LEN};
-use crate::flush::Gate;
+use crate::flush::{Gate, LossRecord};
 use crate::image::Image;
 use crate::lane::RequestLane;
 use crate::lock::DeviceKey;
@@ -66,8 +66,6 @@ pub struct Disk {
     key: DeviceKey,
     running: usize,
     upgrading: bool,
-    /// The size as of the last [`Device::refresh`].
-    announced: u64,
     /// Of a qcow2 image, while it is ours.
     service: Option<Service>,
 }
@@ -75,14 +73,19 @@ pub struct Disk {
 impl Disk {
     /// A disk on `image`, which counts its requests in `counters`. The path of its `socket` tells
     /// it from the host's other disks, in this daemon and the next.
-    pub fn new(image: Image, options: DiskOptions, counters: Arc<Counters>, socket: &Path) -> Self {
+    pub fn new(
+        image: Image,
+        options: DiskOptions,
+        counters: Arc<Counters>,
+        socket: &Path,
+        losses: Option<LossRecord>,
+    ) -> Self {
         Self {
-            announced: image.len(),
             backing: Arc::new(Backing {
                 image,
                 options,
                 counters,
-                gate: Gate::default(),
+                gate: Gate::new(losses),
             }),
             key: DeviceKey::new(socket),
             running: 0,
@@ -107,7 +110,7 @@ impl Disk {
             if Mark::OldChain.is_on(&image.top().file) {
                 return Err(HeaderError::Changed.into());
             }
-            if !self.upgrading {
+            if !Mark::Held.take_off(&image.top().file) {
                 image.layers.iter().try_for_each(|it| it.forget_pages())?;
             }
             match image.is_qcow2() {
@@ -145,27 +148,34 @@ impl Disk {
         if gate.is_lost() {
             Mark::LostWrites.put_on(&image.top().file);
         }
-        if !self.upgrading {
+        if self.upgrading {
+            Mark::Held.put_on(&image.top().file);
+        } else {
+            Mark::Held.take_off(&image.top().file);
             image.unlock();
         }
     }
 }
 
+/// What a disk with `options` offers.
+pub(crate) fn features(options: &DiskOptions) -> u64 {
+    let by_access: &[u32] = match (options.read_only, options.discard) {
+        (true, _) => &[VIRTIO_BLK_F_RO],
+        (false, true) => &[VIRTIO_BLK_F_WRITE_ZEROES, VIRTIO_BLK_F_DISCARD],
+        (false, false) => &[VIRTIO_BLK_F_WRITE_ZEROES],
+    };
+    let always = [
+        VIRTIO_BLK_F_SEG_MAX,
+        VIRTIO_BLK_F_BLK_SIZE,
+        VIRTIO_BLK_F_FLUSH,
+        VIRTIO_BLK_F_MQ,
+    ];
+    feature_word(&always) | feature_word(by_access)
+}
+
 impl Device for Disk {
     fn features(&self) -> u64 {
-        let options = &self.backing.options;
-        let by_access: &[u32] = match (options.read_only, options.discard) {
-            (true, _) => &[VIRTIO_BLK_F_RO],
-            (false, true) => &[VIRTIO_BLK_F_WRITE_ZEROES, VIRTIO_BLK_F_DISCARD],
-            (false, false) => &[VIRTIO_BLK_F_WRITE_ZEROES],
-        };
-        let always = [
-            VIRTIO_BLK_F_SEG_MAX,
-            VIRTIO_BLK_F_BLK_SIZE,
-            VIRTIO_BLK_F_FLUSH,
-            VIRTIO_BLK_F_MQ,
-        ];
-        feature_word(&always) | feature_word(by_access)
+        features(&self.backing.options)
     }
 
     fn virtqueues(&self) -> usize {
@@ -199,22 +209,18 @@ impl Device for Disk {
             max_discard_sectors = MAX_RANGE_SECTORS;
             max_discard_seg = 1_u32;
             discard_sector_alignment = options.block_size.max(cluster_len) / 512;
-            max_write_zeroes_sectors = MAX_RANGE_SECTORS;
+            max_write_zeroes_sectors = image.max_zero_sectors();
             max_write_zeroes_seg = 1_u32;
             write_zeroes_may_unmap = u8::from(options.discard);
         }
         Some(space)
     }
 
-    /// Reads the image's size again. True if the disk has grown since the last call, so that its
-    /// guest should be told. A qcow2 image can grow only while no ring runs.
-    fn refresh(&mut self) -> io::Result<bool> {
-        let image = &self.backing.image;
-        if self.service.is_none() {
-            image.grow()?;
-        }
-        let before = std::mem::replace(&mut self.announced, image.len());
-        Ok(image.len() > before)
+    /// Reads the image's size again. A qcow2 image can grow only while no ring runs.
+    fn refresh(&mut self) -> io::Result<()> {
+        self.service
+            .as_ref()
+            .map_or_else(|| self.backing.image.grow(), |_| Ok(()))
     }
 
     /// While this is set, rings stop or start only because the connection passes to a daemon that
@@ -243,7 +249,7 @@ impl Device for Disk {
             Err(error) => {
                 self.stop(index);
                 Err(format!(
-                    "cannot set up io_uring: {error}; it needs Linux 5.10, `sysctl kernel.io_uring_disabled=0`, \
+                    "cannot set up io_uring: {error}; unless skvm is being upgraded, it needs Linux 5.10, `sysctl kernel.io_uring_disabled=0`, \
                      and room under `ulimit -l`"
                 )
                 .into())
@@ -269,7 +275,7 @@ mod tests {
     fn on(files: Vec<std::os::fd::OwnedFd>) -> Disk {
         let options = DiskOptions::default();
         let image = Image::adopt(&mut files.into_iter(), &options).unwrap();
-        Disk::new(image, options, Arc::default(), Path::new("d.sock"))
+        Disk::new(image, options, Arc::default(), Path::new("d.sock"), None)
     }
 
     fn open(file: &NamedTempFile) -> Disk {
@@ -299,7 +305,7 @@ mod tests {
     }
 
     #[test]
-    fn growth_is_reported_once_even_if_a_start_saw_it_first() {
+    fn a_disk_grows_in_whole_sectors_and_never_shrinks() {
         let file = NamedTempFile::new().unwrap();
         let mut disk = open(&file);
         let mut after = |len, restart| {
@@ -307,11 +313,12 @@ mod tests {
             if restart {
                 disk.acquire().unwrap();
             }
-            (disk.refresh().unwrap(), disk.config_space().unwrap()[0])
+            disk.refresh().unwrap();
+            disk.config_space().unwrap()[0]
         };
-        assert_eq!(after(1100, false), (true, 2));
-        assert_eq!(after(1200, false), (false, 2));
-        assert_eq!(after(2048, true), (true, 4));
-        assert_eq!(after(512, false), (false, 4));
+        assert_eq!(after(1100, false), 2);
+        assert_eq!(after(1200, false), 2);
+        assert_eq!(after(2048, true), 4);
+        assert_eq!(after(512, false), 4);
     }
 }

@@ -2,11 +2,12 @@
 //!
 //! Linux reports a failed write-back to one `fdatasync` only, and forgets the data; the next call
 //! succeeds. So an image has one flush in flight at a time, across all its queues, and after one has
-//! failed, so do all later ones, until the image is opened again.
+//! failed, so do all later ones, for as long as that guest's front end lives.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
 use skvm_iocore::{lock, ring_bell};
@@ -30,9 +31,44 @@ struct State {
 }
 
 #[derive(Default)]
-pub(crate) struct Gate(Mutex<State>);
+pub(crate) struct Gate(Mutex<State>, Option<LossRecord>);
+
+/// Where a loss is noted for the next daemon, which opens the image anew and would hear of none.
+///
+/// Its file is empty, or has [`RECORD`] and then the front end's process id, as 64 bits in little-endian.
+pub struct LossRecord {
+    /// A file that outlives the daemon.
+    pub file: File,
+    /// The front end's process.
+    pub owner: u64,
+}
+
+/// The last byte is the format's version.
+const RECORD: &[u8; 8] = b"skvmlos\x01";
+
+impl LossRecord {
+    fn text(&self) -> Vec<u8> {
+        [*RECORD, self.owner.to_le_bytes()].concat()
+    }
+
+    fn is_written(&self) -> bool {
+        let mut found = [0; 16];
+        self.file.read_exact_at(&mut found, 0).is_ok() && found[..] == self.text()
+    }
+}
 
 impl Gate {
+    pub(crate) fn new(record: Option<LossRecord>) -> Self {
+        let lost = record.as_ref().is_some_and(LossRecord::is_written);
+        Self(
+            Mutex::new(State {
+                lost,
+                ..State::default()
+            }),
+            record,
+        )
+    }
+
     pub(crate) fn enter(&self, bell: &Arc<OwnedFd>) -> Turn {
         let mut state = lock(&self.0);
         if state.lost {
@@ -57,9 +93,10 @@ impl Gate {
     pub(crate) fn leave(&self, durable: bool) {
         let mut state = lock(&self.0);
         state.busy = false;
-        state.lost |= !durable;
-        let woken = if durable { 1 } else { usize::MAX };
-        state.waiting.iter().take(woken).for_each(ring_bell);
+        match durable {
+            true => state.waiting.iter().take(1).for_each(ring_bell),
+            false => self.note_loss(&mut state),
+        }
     }
 
     pub(crate) fn is_lost(&self) -> bool {
@@ -67,8 +104,13 @@ impl Gate {
     }
 
     pub(crate) fn lose(&self) {
-        let mut state = lock(&self.0);
-        state.lost = true;
+        self.note_loss(&mut lock(&self.0));
+    }
+
+    fn note_loss(&self, state: &mut State) {
+        if let (false, Some(record)) = (std::mem::replace(&mut state.lost, true), &self.1) {
+            let _ = record.file.write_all_at(&record.text(), 0);
+        }
         state.waiting.iter().for_each(ring_bell);
     }
 

@@ -45,7 +45,7 @@ impl Image {
             if this == Format::Qcow2 {
                 let header = Header::read(&layer, false)?;
                 let backing = header.backing.as_ref();
-                let stated = backing.map(|backing| backing.format(options)).transpose();
+                let stated = backing.map(|backing| backing.format()).transpose();
                 format = stated.map_err(|_| HeaderError::Changed)?;
                 headers.push(header);
             }
@@ -70,6 +70,15 @@ impl Image {
                 .map_or(image.top().len(), |it| it.size),
         );
         Ok(image)
+    }
+
+    /// The longest write-zeroes request. Where zeroes must be written out on the image's thread, a
+    /// queue full of long ones would hold up its flushes, and its hand-over.
+    pub(crate) fn max_zero_sectors(&self) -> u32 {
+        match self.headers.first() {
+            Some(header) if !header.has_zero_clusters => 4096,
+            _ => crate::command::MAX_RANGE_SECTORS,
+        }
     }
 
     pub(crate) fn files(&self) -> impl Iterator<Item = BorrowedFd<'_>> {

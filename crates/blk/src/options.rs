@@ -43,9 +43,7 @@ pub struct DiskOptions {
     /// The image's format. Unset: raw, unless it looks like another.
     pub format: Option<Format>,
     /// The files that a qcow2 image may name as backing files, or folders of them.
-    pub backing: Vec<PathBuf>,
-    /// The format of a backing file for which its image states none.
-    pub backing_format: Option<Format>,
+    pub allowed_backing: Vec<PathBuf>,
     /// Whether to bypass the host's page cache. Unset: wherever that works.
     pub direct: Option<bool>,
     /// Whether writes are refused.
@@ -67,8 +65,7 @@ impl Default for DiskOptions {
         Self {
             name: String::new(),
             format: None,
-            backing: Vec::new(),
-            backing_format: None,
+            allowed_backing: Vec::new(),
             direct: None,
             read_only: false,
             block_size: 512,

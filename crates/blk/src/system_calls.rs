@@ -2,17 +2,23 @@
 
 use skvm_sandbox::{Call, Sysno};
 
+use crate::mark::{F_GETSIG, F_SETSIG};
+
 const BLKSSZGET: i32 = 0x1268;
-const F_SETSIG: i32 = 10;
-const F_GETSIG: i32 = 11;
 
 /// Its part of the allow-list.
 pub const SYSTEM_CALLS: &[Call] = &[
-    // Getting a ring, which is a call at the supervisor's desk, and using it. A ring itself refuses
-    // all but three kinds of `io_uring_register`.
+    // Getting a ring, which is a call at the supervisor's desk, and using it.
     Call::to(Sysno::io_uring_setup),
-    Call::to(Sysno::io_uring_register),
     Call::to(Sysno::io_uring_enter),
+    // Some registrations need no ring, and so pass no ring's restrictions. These are for files and
+    // kernel threads; and, without a desk, for a probe, the restrictions and their coming into force.
+    Call::to(Sysno::io_uring_register).with(1, 2),
+    Call::to(Sysno::io_uring_register).with(1, 17),
+    Call::to(Sysno::io_uring_register).with(1, 19),
+    Call::to(Sysno::io_uring_register).with(1, 8),
+    Call::to(Sysno::io_uring_register).with(1, 11),
+    Call::to(Sysno::io_uring_register).with(1, 12),
     // Whether a submission has slept.
     Call::to(Sysno::getrusage),
     // An image's size, its file system, and its alignment for direct I/O.

@@ -15,7 +15,7 @@ pub enum Label {
     Prologue,
     /// The front end's socket.
     Socket,
-    /// The file for a NIC's journals.
+    /// The file for a NIC's journals, or for a disk's note of lost writes.
     Journal,
     /// In their order: an image and its backing files, a tap's queues, or an XDP link and map.
     Backing,

@@ -64,6 +64,13 @@ pub enum Order {
     Vacate(String),
     /// Serve this device to the front end whose descriptors have these labels.
     Connect(String, Vec<Label>),
+    /// Keep the front end waiting whose socket comes with this, since its disk's image cannot be had.
+    StandIn {
+        /// The disk's name.
+        device: String,
+        /// Why, and the cure.
+        why: String,
+    },
     /// A device's image or tap cannot be had.
     Fail {
         /// The device's name.

@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 /// The guards that are in force.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sandbox {
+    /// The id of the worker's user.
+    pub uid: u32,
     /// What becomes of a system call that is not on the allow-list.
     pub seccomp: Seccomp,
     /// How many such calls have been refused. Any is a bug or an attack.
@@ -13,7 +15,7 @@ pub struct Sandbox {
     /// `udp`, as far as the kernel can.
     pub landlock: Vec<String>,
     /// Whether the worker is unable to make an io_uring, and has only restricted ones.
-    pub rings_from_supervisor: bool,
+    pub io_uring_from_supervisor: bool,
 }
 
 /// The values of `SKVM_SECCOMP`.
@@ -27,4 +29,19 @@ pub enum Seccomp {
     /// There is no filter.
     #[default]
     Off,
+}
+
+impl Seccomp {
+    /// What this process's environment asks for.
+    pub fn from_environment() -> Result<Self, String> {
+        let value = std::env::var_os("SKVM_SECCOMP").unwrap_or_default();
+        match value.to_string_lossy().trim().to_lowercase().as_str() {
+            "" | "enforce" => Ok(Self::Enforce),
+            "log" => Ok(Self::Log),
+            "off" => Ok(Self::Off),
+            _ => Err(format!(
+                "SKVM_SECCOMP is {value:?}; unset it, or set it to enforce, log or off"
+            )),
+        }
+    }
 }

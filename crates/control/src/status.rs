@@ -124,13 +124,13 @@ pub struct Device {
     pub service: Service,
 }
 
-/// A switch's tap or macvtap device.
+/// A switch's tap, macvtap or card.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Uplink {
     /// The switch.
     pub switch: String,
     /// The host's network device.
-    pub tap: String,
+    pub interface: String,
     /// Running or failed.
     pub state: State,
     /// Why it has failed, and the cure.

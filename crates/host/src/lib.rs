@@ -1,7 +1,8 @@
 //! Linux as it is: CPUs, taps and processes.
 
+pub mod account;
 pub mod cpu;
-pub mod group;
+pub mod maps;
 pub mod mask;
 pub mod own_threads;
 pub mod process;

@@ -25,9 +25,14 @@ pub trait Device: Send {
         None
     }
 
+    /// Why a front end that does not know it yet is turned away.
+    fn obstacle(&self) -> Option<&str> {
+        None
+    }
+
     /// Reads again what its configuration space is made from.
-    fn refresh(&mut self) -> std::io::Result<bool> {
-        Ok(false)
+    fn refresh(&mut self) -> std::io::Result<()> {
+        Ok(())
     }
 
     /// Whether it holds requests for a while, and finishes them in any order. Its rings then keep

@@ -40,4 +40,5 @@ pub use skvm_vring::Layout;
 pub use sync::{lock, new_bell, ring_bell};
 pub use system_calls::SYSTEM_CALLS;
 pub use vhost_user::handover::{self, Arrival, Departure, Lockstep};
+pub use vhost_user::peer_id;
 pub use vitals::{Pause, Vitals};

@@ -235,6 +235,11 @@ impl<'a> Batch<'a> {
         }
     }
 
+    /// Takes a packet that goes nowhere.
+    pub(crate) fn pass_over(&mut self) {
+        self.taken += 1;
+    }
+
     /// Takes any packet: a virtio-net header, then a frame. A bad one is dropped, and counted.
     #[inline(never)]
     pub(crate) fn add(&mut self, mut packet: Reader<'a>) {

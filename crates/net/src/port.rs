@@ -52,6 +52,8 @@ counters! {
         rx_dropped_down,
         /// Frames over the port's MTU, or too long for the guest's buffer.
         rx_dropped_oversize,
+        /// Frames for another station, on a card's queue that is the guest's own.
+        rx_dropped_foreign,
         /// Frames that we checksummed, since the guest takes no such offload.
         rx_software_checksums,
         /// Frames that we cut into segments, likewise.
@@ -198,6 +200,13 @@ impl Port {
             (Trunk::Only(vlans), vlan) if vlans.binary_search(&vlan).is_err() => Err(Refusal::Vlan),
             _ => Ok(tag),
         }
+    }
+
+    /// Whether a frame that a card has chosen for it may reach it.
+    #[inline]
+    pub(crate) fn takes(&self, head: &Head) -> bool {
+        let destination = head.destination();
+        !self.mac_filter || is_group(destination) || self.macs.binary_search(&destination).is_ok()
     }
 
     /// Whether it is a guest's that takes no frames here: it is off or paused, has no driver, or

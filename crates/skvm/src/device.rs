@@ -2,6 +2,8 @@
 
 use std::path;
 
+use std::path::Path;
+
 use skvm_control::client;
 use skvm_control::config::{Addition, DeviceKind};
 use skvm_control::message::{Edit, Place};
@@ -50,15 +52,17 @@ pub enum Command {
     Pause {
         #[command(flatten)]
         config: ConfigFile,
-        /// The device's name in the config
-        name: String,
+        /// The devices' names in the config
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
     },
     /// Let a device go on that was paused, by you or by an error of its storage
     Resume {
         #[command(flatten)]
         config: ConfigFile,
-        /// The device's name in the config
-        name: String,
+        /// The devices' names in the config
+        #[arg(required = true, value_name = "NAME")]
+        names: Vec<String>,
     },
     /// Tell a guest that its disk has grown
     ///
@@ -102,8 +106,8 @@ impl Command {
             Self::Remove { options, name } => {
                 options.change(&options.config.control_socket()?, Edit::Remove(name))
             }
-            Self::Pause { config, name } => Ok(client::pause(&config.control_socket()?, &name)?),
-            Self::Resume { config, name } => Ok(client::resume(&config.control_socket()?, &name)?),
+            Self::Pause { config, names } => for_each(&config, &names, client::pause),
+            Self::Resume { config, names } => for_each(&config, &names, client::resume),
             Self::Refresh { config, name } => {
                 Ok(client::refresh(&config.control_socket()?, &name)?)
             }
@@ -112,6 +116,17 @@ impl Command {
             }
         }
     }
+}
+
+/// Gives `order` for each of `names`, even after one has failed, and reports the first failure.
+fn for_each(
+    config: &ConfigFile,
+    names: &[String],
+    order: fn(&Path, &str) -> Result<(), client::Error>,
+) -> Result<(), Failure> {
+    let socket = config.control_socket()?;
+    let outcomes = Vec::from_iter(names.iter().map(|name| order(&socket, name)));
+    Ok(outcomes.into_iter().collect::<Result<(), _>>()?)
 }
 
 fn kind(text: &str) -> Result<DeviceKind, &'static str> {
@@ -128,7 +143,7 @@ fn key(text: &str) -> Result<(String, String), &'static str> {
         .ok_or("expected KEY=VALUE, such as mtu=9000")?;
     let value = match key {
         "path" | "connect" => absolute(value)?,
-        "backing" => value
+        "allowed_backing" => value
             .split(',')
             .map(absolute)
             .collect::<Result<Vec<_>, _>>()?

@@ -199,11 +199,14 @@ fn a_value_out_of_range_or_of_the_wrong_type_names_what_is_expected() {
     refused_in(NIC, "queues = 65537", "1 to 32");
     refused_in(NIC, "ring = 'round'", "\"split\" or \"packed\"");
     refused_in(NIC, "tap = 'longer-than-15-bytes'", "15 bytes");
+    refused_in("", "worker_user = 'root'", "other than root");
+    refused_in("", "worker_user = 'skvm-no-such-user'", "no such user");
+    refused_in(&format!("{NIC}xdp = 'x0'\n"), "mtu = 9000", "at most 3814");
     refused_in(DISK, "direct = 'yes'", "true or false");
     refused_in(DISK, "block_size = 1024", "512 or 4096");
     refused_in(DISK, "serial = '123456789012345678901'", "at most 20");
     refused_in("[[disk]]\nname = 'd'\n", "path = '~/d.raw'", "shell");
-    refused_in(DISK, "backing = 'base.raw'", "format = \"qcow2\"");
+    refused_in(DISK, "allowed_backing = 'base.raw'", "format = \"qcow2\"");
     refused_in("[[disk]]\n", "name = 100", "in quotes");
     refused_in("", "[net]", "[[net]]");
     refused_in("", "[[cores]]", "line [cores]");

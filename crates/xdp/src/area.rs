@@ -3,7 +3,7 @@
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{MemfdFlags, fstatfs, ftruncate, memfd_create};
+use rustix::fs::{MemfdFlags, fstat, fstatfs, ftruncate, memfd_create};
 use rustix::io::Errno;
 use rustix::net::sockopt::set_xdp_umem_reg;
 use rustix::net::xdp::{XdpUmemReg, XdpUmemRegFlags};
@@ -12,14 +12,21 @@ use crate::mapping::Mapping;
 
 /// How far into its chunk the kernel puts a frame: `XDP_PACKET_HEADROOM`.
 pub const HEADROOM: usize = 256;
-/// The largest MTU whose frames fit one chunk. Cards take their buffers' size in steps of 128.
+/// The largest MTU whose frames fit one chunk.
 pub const MAX_MTU: u32 = 3814;
 /// The most extents of guest memory in one area.
 pub const MAX_EXTENTS: usize = 32;
 
+/// The most guest memory in one area. The kernel's records of it take about 6% as much, and it makes
+/// them under a lock on all of the host's network devices.
+pub const MAX_GUEST_LEN: usize = 16 << 30;
+
+/// The size of our own chunks.
+pub(crate) const OWN_CHUNK_LEN: usize = 4096;
 /// Our own chunks for frames that arrive, and then for those that leave. Each ring has as many.
 pub(crate) const RX_CHUNKS: u32 = 1024;
 pub(crate) const TX_CHUNKS: u32 = 512;
+pub(crate) const OWN_LEN: usize = (RX_CHUNKS + TX_CHUNKS) as usize * OWN_CHUNK_LEN;
 const LARGEST_PAGE: usize = 1 << 30;
 
 /// A stretch of a file of guest memory, in whole pages of that file.
@@ -33,18 +40,15 @@ pub struct Extent<'a> {
     pub len: usize,
 }
 
-/// The size of a chunk for a device with `mtu`. The kernel takes none below 2,048 or above a page.
+/// The size of a chunk of guest memory, for a device with `mtu`. Some cards, such as the 82599, round
+/// the room for a frame down to whole kilobytes. The kernel takes no chunk above a page.
 pub(crate) fn chunk_len(mtu: u32) -> io::Result<usize> {
     match mtu {
         // With an Ethernet header, two tags and the check sequence.
-        ..=1766 => Ok(2048),
-        1767..=MAX_MTU => Ok(4096),
+        ..=2022 => Ok(HEADROOM + 2048),
+        2023..=MAX_MTU => Ok(OWN_CHUNK_LEN),
         _ => Err(Errno::MSGSIZE.into()),
     }
-}
-
-pub(crate) fn own_len(chunk_len: usize) -> usize {
-    (RX_CHUNKS + TX_CHUNKS) as usize * chunk_len
 }
 
 /// Makes `guest` and a new file, one after the other, the area of `socket`, and returns that file.
@@ -55,11 +59,12 @@ pub(crate) fn register(
     guest: &[Extent<'_>],
     chunk_len: usize,
 ) -> io::Result<OwnedFd> {
+    check(guest)?;
     let own = memfd_create("skvm-xdp", MemfdFlags::CLOEXEC)?;
     let last = Extent {
         file: own.as_fd(),
         offset: 0,
-        len: own_len(chunk_len),
+        len: OWN_LEN,
     };
     ftruncate(&own, last.len as u64)?;
     let extents = || guest.iter().chain([&last]);
@@ -75,6 +80,12 @@ pub(crate) fn register(
         unsafe { window.place(end, extent.len, extent.file, extent.offset) }?;
         end += extent.len;
     }
+    window.populate(start..end);
+    let chunk_len = if guest.is_empty() {
+        OWN_CHUNK_LEN
+    } else {
+        chunk_len
+    };
     let area = XdpUmemReg {
         addr: window.bytes(start, end - start).expose_provenance() as u64,
         len: (end - start) as u64,
@@ -88,6 +99,26 @@ pub(crate) fn register(
     };
     set_xdp_umem_reg(socket, area)?;
     Ok(own)
+}
+
+/// A front end chooses the size of its memory, so it must have paid for that itself: a page that we
+/// were the first to touch would be charged to us.
+fn check(guest: &[Extent<'_>]) -> io::Result<()> {
+    if guest
+        .iter()
+        .fold(0, |sum: usize, it| sum.saturating_add(it.len))
+        > MAX_GUEST_LEN
+    {
+        return Err(Errno::FBIG.into());
+    }
+    for extent in guest {
+        page_len(extent.file)?;
+        let stat = fstat(extent.file)?;
+        if stat.st_blocks.saturating_mul(512) < stat.st_size {
+            return Err(Errno::NODATA.into());
+        }
+    }
+    Ok(())
 }
 
 /// Only pages that are never written back to a disk can be pinned for long.

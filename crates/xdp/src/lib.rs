@@ -13,7 +13,7 @@ mod socket;
 mod steering;
 mod system_calls;
 
-pub use area::{Extent, HEADROOM, MAX_EXTENTS, MAX_MTU};
+pub use area::{Extent, HEADROOM, MAX_EXTENTS, MAX_GUEST_LEN, MAX_MTU};
 pub use socket::{Blank, Broker, Landed, Rx, Sent, Tx, Unbound};
 pub use steering::{MAX_QUEUES, Steering};
 pub use system_calls::SYSTEM_CALLS;

@@ -1,9 +1,10 @@
 //! Memory that is mapped until it is dropped.
 
+use std::ops::Range;
 use std::os::fd::BorrowedFd;
 use std::{io, ptr};
 
-use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rustix::mm::{Advice, MapFlags, ProtFlags, madvise, mmap, mmap_anonymous, munmap};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 
@@ -56,6 +57,17 @@ impl Mapping {
             )
         }?;
         Ok(())
+    }
+
+    /// Faults `range` in, a little at a time. Pinning would do that in one go, and meanwhile no
+    /// thread of this process could map anything, nor start.
+    pub(crate) fn populate(&self, range: Range<usize>) {
+        const STEP: usize = 4 << 20;
+        for at in range.clone().step_by(STEP) {
+            let len = STEP.min(range.end - at);
+            // SAFETY: no content changes. Before Linux 5.14 it fails, and pinning does it all.
+            let _ = unsafe { madvise(self.bytes(at, len).cast(), len, Advice::LinuxPopulateWrite) };
+        }
     }
 
     /// The address of `len` bytes, from `at` on.

@@ -13,7 +13,7 @@ use rustix::net::xdp::{
 };
 use rustix::net::{RecvFlags, SendFlags, recv, send, sockopt};
 
-use crate::area::{self, Extent, RX_CHUNKS, TX_CHUNKS};
+use crate::area::{self, Extent, OWN_CHUNK_LEN, OWN_LEN, RX_CHUNKS, TX_CHUNKS};
 use crate::mapping::Mapping;
 use crate::ring::Ring;
 
@@ -37,7 +37,7 @@ pub struct Blank {
     pub socket: OwnedFd,
     /// The file of our own chunks.
     pub chunks: OwnedFd,
-    /// The device's MTU, which has set their size.
+    /// The device's MTU.
     pub mtu: u32,
 }
 
@@ -55,7 +55,7 @@ impl Unbound {
         let (socket, chunk_len) = (Arc::new(socket), area::chunk_len(mtu)?);
         let own_start = guest.iter().map(|extent| extent.len as u64).sum();
         let (fd, layout) = (socket.as_fd(), sockopt::xdp_mmap_offsets(&socket)?);
-        let rx_len = RX_CHUNKS as usize * chunk_len;
+        let rx_len = RX_CHUNKS as usize * OWN_CHUNK_LEN;
         let mut rx = Rx {
             arrivals: Ring::map(fd, XDP_PGOFF_RX_RING, layout.rx, RX_CHUNKS)?,
             fill: Ring::map(fd, XDP_UMEM_PGOFF_FILL_RING, layout.fr, RX_CHUNKS)?,
@@ -66,17 +66,17 @@ impl Unbound {
         };
         if guest.is_empty() {
             (0..rx_len as u64)
-                .step_by(chunk_len)
+                .step_by(OWN_CHUNK_LEN)
                 .for_each(|chunk| rx.fill.push(chunk));
             rx.fill.submit();
         }
-        let tx_len = area::own_len(chunk_len) - rx_len;
+        let tx_len = OWN_LEN - rx_len;
         let tx = Tx {
             departures: Ring::map(fd, XDP_PGOFF_TX_RING, layout.tx, TX_CHUNKS)?,
             completions: Ring::map(fd, XDP_UMEM_PGOFF_COMPLETION_RING, layout.cr, TX_CHUNKS)?,
             chunks: Mapping::of(chunks.as_fd(), rx_len as u64, tx_len)?,
             start: own_start + rx_len as u64,
-            free: (0..tx_len).step_by(chunk_len).collect(),
+            free: (0..tx_len).step_by(OWN_CHUNK_LEN).collect(),
             chunk_len,
             mtu: mtu as usize,
             is_zero_copy: false,
@@ -131,7 +131,7 @@ impl Rx {
     /// The most chunks that may be on offer at once.
     pub const MOST_OFFERS: usize = RX_CHUNKS as usize;
 
-    /// How many bytes the kernel may change from the start of a chunk on.
+    /// How many bytes the kernel may change from the start of a chunk of guest memory on.
     pub fn chunk_len(&self) -> usize {
         self.chunk_len
     }
@@ -161,7 +161,7 @@ impl Rx {
         let mut done = 0;
         for frame in self.arrivals.waiting(0).take(count) {
             self.fill
-                .push(landed(frame).at & !(self.chunk_len as u64 - 1));
+                .push(landed(frame).at & !(OWN_CHUNK_LEN as u64 - 1));
             done += 1;
         }
         self.arrivals.release(done);

@@ -19,7 +19,7 @@ use crate::options::{DiskOptions, Format};
 #[derive(Debug, thiserror::Error)]
 #[expect(missing_docs, reason = "the messages say it")]
 pub enum BackingError {
-    #[error("has the backing file {0:?}; if its guest may read that, list it in `backing`")]
+    #[error("has the backing file {0:?}; if its guest may read that, list it in `allowed_backing`")]
     NotListed(PathBuf),
     #[error(
         "has the backing file {0:?}, which cannot be opened: {1}; put it there, or correct the name with `qemu-img rebase -u`"
@@ -27,9 +27,7 @@ pub enum BackingError {
     Open(PathBuf, io::Error),
     #[error("has the backing file {0:?}, which is neither a file nor a block device")]
     Kind(PathBuf),
-    #[error(
-        "states no format for its backing file; set `backing_format`, or state it with `qemu-img rebase -u -F`"
-    )]
+    #[error("states no format for its backing file; state it with `qemu-img rebase -u -F`")]
     NoFormat,
     #[error(
         "has a backing file in the format {0:?}, not raw or qcow2; copy the image with `qemu-img convert -O qcow2`"
@@ -54,12 +52,12 @@ pub(crate) struct Backing {
 
 impl Backing {
     /// Never from the file's content: a guest may once have written that.
-    pub(crate) fn format(&self, options: &DiskOptions) -> Result<Format, BackingError> {
+    pub(crate) fn format(&self) -> Result<Format, BackingError> {
         match self.format.as_deref() {
             Some("raw" | "file" | "host_device") => Ok(Format::Raw),
             Some("qcow2") => Ok(Format::Qcow2),
             Some(other) => Err(BackingError::Format(other.chars().take(16).collect())),
-            None => options.backing_format.ok_or(BackingError::NoFormat),
+            None => Err(BackingError::NoFormat),
         }
     }
 }
@@ -88,14 +86,14 @@ pub(crate) fn open_backing(
     if chain.iter().any(|it| it.file.metadata().is_ok_and(is_same)) {
         return Err(BackingError::Loop(real));
     }
-    let mut listed = options.backing.iter().flat_map(fs::canonicalize);
+    let mut listed = options.allowed_backing.iter().flat_map(fs::canonicalize);
     if !listed.any(|listed| real.starts_with(listed)) {
         return Err(BackingError::NotListed(real));
     }
     if !facts.is_file() && !facts.file_type().is_block_device() {
         return Err(BackingError::Kind(real));
     }
-    let format = backing.format(options)?;
+    let format = backing.format()?;
     let layer = File::open(held).and_then(Layer::new).map_err(failed)?;
     Ok((layer, format, path))
 }

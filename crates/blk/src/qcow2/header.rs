@@ -77,7 +77,7 @@ pub(crate) struct Header {
     pub(crate) size: u64,
     pub(crate) backing: Option<Backing>,
     /// Version 2 has no way to mark a cluster as zeroes.
-    pub(super) has_zero_clusters: bool,
+    pub(crate) has_zero_clusters: bool,
     pub(super) refcount_bits: usize,
     pub(super) l1: Range<u64>,
     pub(super) refcount_table: Range<u64>,

@@ -8,6 +8,7 @@
 mod backing;
 mod chain;
 mod header;
+mod heap;
 mod link;
 mod map;
 mod service;
@@ -18,6 +19,7 @@ pub use backing::BackingError;
 pub(crate) use backing::open_backing;
 pub(crate) use header::Header;
 pub use header::HeaderError;
+pub use heap::scrub_heap;
 pub(crate) use link::{Link, Route};
 pub(crate) use map::Pin;
 pub(crate) use service::Service;

@@ -127,11 +127,18 @@ impl Server {
             return;
         }
         let outcome = self.attempt(&jobs);
-        // With no space left, trying each alone would only read the metadata again and again.
-        let is_final = jobs.len() == 1 || outcome.as_ref().is_err_and(is_full);
+        // With no space left, trying each write alone would only read the metadata again and again.
+        let are_writes = jobs[0].request.command.kind == Kind::Write;
+        let is_final = jobs.len() == 1 || are_writes && outcome.as_ref().is_err_and(is_full);
         for job in jobs {
             match &outcome {
                 Ok(()) => job.answer(Ok(())),
+                // It is only a hint, and must not pause a disk.
+                Err(error)
+                    if is_final && is_full(error) && job.request.command.kind == Kind::Discard =>
+                {
+                    job.answer(Ok(()))
+                }
                 Err(error) if is_final => {
                     self.answer(job, Err(io::Error::new(error.kind(), error.to_string())));
                 }

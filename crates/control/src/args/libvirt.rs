@@ -61,7 +61,15 @@ pub fn libvirt(config: &Config, names: &[&str], options: &Options) -> Result<Str
         } else {
             ""
         };
-        xml += &format!(include_str!("templates/memory.xml"), hugepages = hugepages);
+        let allocation = match super::are_lending(&select(config, names)?) {
+            true => "\n  <allocation mode='immediate'/>",
+            false => "",
+        };
+        xml += &format!(
+            include_str!("templates/memory.xml"),
+            hugepages = hugepages,
+            allocation = allocation
+        );
     }
     xml += &format!("<devices>\n{devices}</devices>\n");
     if !overrides.is_empty() {

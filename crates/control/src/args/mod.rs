@@ -23,6 +23,11 @@ fn rx_queue_size(net: &Net) -> u16 {
     }
 }
 
+/// Whether any of them has its guest's memory pinned, which QEMU must have allocated first.
+fn are_lending(devices: &[Device<'_>]) -> bool {
+    (devices.iter()).any(|it| matches!(it, Device::Net(net) if net.has_zero_copy_receive()))
+}
+
 /// Why there is nothing to print.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -123,7 +128,7 @@ pub fn losses(
             "frames on a card's own queue bypass the host's firewall and bridges",
         ),
         (
-            any(|device| matches!(device, Device::Net(net) if net.has_zero_copy_receive())),
+            are_lending(&devices),
             "zero-copy receive pins all of the guest's memory, so give it no balloon or virtio-mem device",
         ),
         (

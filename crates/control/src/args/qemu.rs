@@ -1,6 +1,6 @@
 //! Arguments for `qemu-system-x86_64`.
 
-use super::{Device, Error, Options, QemuVersion, rx_queue_size, select};
+use super::{Device, Error, Options, QemuVersion, are_lending, rx_queue_size, select};
 use crate::config::{Config, Disk, Net, RingLayout};
 
 /// This release brought `reconnect-ms`; 10.2 dropped `reconnect`.
@@ -10,13 +10,14 @@ const NAMES_THREADS: QemuVersion = QemuVersion(11, 0);
 
 /// The arguments that give a VM the devices called `names`: one word each, with no shell quoting.
 pub fn qemu(config: &Config, names: &[&str], options: &Options) -> Result<Vec<String>, Error> {
-    let mut pairs = memory(options)?;
+    let devices = select(config, names)?;
+    let mut pairs = memory(options, are_lending(&devices))?;
     let reconnect = if options.qemu_version >= Some(HAS_RECONNECT_MS) {
         "reconnect-ms=200"
     } else {
         "reconnect=1"
     };
-    for device in select(config, names)? {
+    for device in devices {
         let id = device.id();
         let socket = config.socket_of(device);
         let path = socket.to_string_lossy().replace(',', ",,");
@@ -43,7 +44,7 @@ pub fn qemu(config: &Config, names: &[&str], options: &Options) -> Result<Vec<St
     Ok(words.flatten().collect())
 }
 
-fn memory(options: &Options) -> Result<Vec<(&'static str, String)>, Error> {
+fn memory(options: &Options, is_lent: bool) -> Result<Vec<(&'static str, String)>, Error> {
     let Some(size) = options.memory else {
         return Ok(Vec::new());
     };
@@ -53,6 +54,9 @@ fn memory(options: &Options) -> Result<Vec<(&'static str, String)>, Error> {
             return Err(Error::OddHugePages(size));
         }
         backend += ",hugetlb=on";
+    }
+    if is_lent {
+        backend += ",prealloc=on";
     }
     Ok(vec![
         ("-m", size.to_string()),

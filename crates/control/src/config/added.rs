@@ -12,7 +12,7 @@ use super::{Config, Error, MAX_FILE_LEN, Sources, VERSION, parse};
 /// Keys whose value is text, even if it looks like a number or a list.
 const TEXT_KEYS: [&str; 7] = ["mac", "switch", "tap", "xdp", "path", "serial", "connect"];
 /// Keys whose value is a list, with commas between its items.
-const LIST_KEYS: [&str; 3] = ["trunk", "allowed_macs", "backing"];
+const LIST_KEYS: [&str; 3] = ["trunk", "allowed_macs", "allowed_backing"];
 
 pub(super) fn folder(run_dir: &Path) -> PathBuf {
     run_dir.join("added")

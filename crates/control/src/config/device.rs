@@ -268,21 +268,24 @@ fn disk(table: Table<'_>, name: String) -> Result<Disk, Error> {
         _ => Err(value.expected("512 or 4096, without quotes")),
     })?;
     let stated = table.read("format", format)?;
-    for key in ["backing", "backing_format"] {
-        if let Some(value) = table.get(key).filter(|_| stated != Some(Format::Qcow2)) {
-            return Err(
-                value.expected("`format = \"qcow2\"` beside it; a raw image has no backing file")
-            );
-        }
+    if let Some(value) = table
+        .get("allowed_backing")
+        .filter(|_| stated != Some(Format::Qcow2))
+    {
+        return Err(
+            value.expected("`format = \"qcow2\"` beside it; a raw image has no backing file")
+        );
     }
-    let backing = table.list("backing").into_iter().map(Value::path);
+    let backing = table.list("allowed_backing").into_iter().map(Value::path);
     Ok(Disk {
         connect: table.read("connect", Value::path)?,
         path: table.require("path")?.path()?,
         format: stated,
-        backing: backing.collect::<Result<_, _>>()?,
-        backing_format: table.read("backing_format", format)?,
-        on_error: table.read("on_error", on_error)?.unwrap_or(OnError::Report),
+        allowed_backing: backing.collect::<Result<_, _>>()?,
+
+        on_error: table
+            .read("on_error", on_error)?
+            .unwrap_or(OnError::PauseWhenFull),
         direct: table.read("direct", Value::boolean)?,
         read_only,
         serial: serial(table, &name)?,

@@ -147,9 +147,12 @@ pub enum Problem {
     /// No group has this name.
     #[error("no such group; create it, or give a group's number")]
     NoSuchGroup,
-    /// The groups cannot be searched.
-    #[error("cannot look the group up: {0}; give its number")]
-    GroupLookup(io::Error),
+    /// No user has this name.
+    #[error("no such user; create it, or give a number that no account has")]
+    NoSuchUser,
+    /// The users or groups cannot be searched.
+    #[error("cannot look it up: {0}; give its number")]
+    Lookup(io::Error),
     /// A socket's path does not fit in a Unix socket address.
     #[error(
         "the socket path {} is too long, {} bytes where Linux allows {limit}; shorten `run_dir` or the name",

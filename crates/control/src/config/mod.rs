@@ -19,6 +19,7 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
+use skvm_host::account::User;
 use skvm_host::cpu::Cpu;
 
 pub use self::added::{Addition, DeviceKind};
@@ -57,6 +58,8 @@ pub struct Config {
     pub run_dir: PathBuf,
     /// The id of a group that may connect to the devices, besides the daemon's user.
     pub socket_group: Option<u32>,
+    /// Whom the worker of a daemon that is root runs as.
+    pub worker_user: User,
     /// Which set of features front ends are offered.
     pub compat: u32,
     /// The I/O cores.
@@ -296,9 +299,7 @@ pub struct Disk {
     /// Its format. Unset: raw, unless it looks like another.
     pub format: Option<Format>,
     /// The files that a qcow2 image may have as backing files, or folders of them; absolute.
-    pub backing: Vec<PathBuf>,
-    /// The format of a backing file for which its image states none.
-    pub backing_format: Option<Format>,
+    pub allowed_backing: Vec<PathBuf>,
     /// Whether to bypass the host's page cache. Unset: wherever the file system allows it.
     pub direct: Option<bool>,
     /// Whether writes are refused.

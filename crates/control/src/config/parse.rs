@@ -3,8 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use skvm_host::account::{self, User};
 use skvm_host::cpu::{self, Cpu};
-use skvm_host::group;
 use toml::de::DeTable;
 
 use super::device::{self, check_socket};
@@ -78,6 +78,9 @@ pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error
     let mut config = Config {
         run_dir: PathBuf::from(DEFAULT_RUN_DIR),
         socket_group: top.read("socket_group", socket_group)?,
+        worker_user: top
+            .read("worker_user", worker_user)?
+            .unwrap_or_else(usual_user),
         compat: top.read("compat", compat)?.unwrap_or(COMPAT),
         cores: cores(cores_table.unwrap_or(Table::top(source, &no_keys)), present)?,
         placement: Placement::default(),
@@ -174,10 +177,26 @@ fn socket_group(value: Value<'_>) -> Result<u32, Error> {
     let Some(name) = value.toml().as_str() else {
         return value.number(ids);
     };
-    group::id_of(name)
-        .map_err(|error| value.mistake(Problem::GroupLookup(error)))?
+    account::group(name)
+        .map_err(|error| value.mistake(Problem::Lookup(error)))?
         .or_else(|| name.parse().ok().filter(|id| ids.contains(id)))
         .ok_or_else(|| value.mistake(Problem::NoSuchGroup))
+}
+
+fn worker_user(value: Value<'_>) -> Result<User, Error> {
+    let Some(name) = value.toml().as_str() else {
+        return value.number(1..=u32::MAX - 1).map(User::numbered);
+    };
+    match account::user(name).map_err(|error| value.mistake(Problem::Lookup(error)))? {
+        Some(User { uid: 0, .. }) => Err(value.expected("a user other than root")),
+        Some(user) => Ok(user),
+        None => Err(value.mistake(Problem::NoSuchUser)),
+    }
+}
+
+/// The package makes the user skvm. Other daemons run as nobody too, and could signal the worker.
+fn usual_user() -> User {
+    account::user("skvm").ok().flatten().unwrap_or(User::NOBODY)
 }
 
 fn cores(table: Table<'_>, present: &[Cpu]) -> Result<Cores, Error> {

@@ -95,9 +95,9 @@ fn every_key_is_read() {
         name: "web1-root".into(),
         path: "/etc/skvm/images/web1.qcow2".into(),
         format: Some(Format::Qcow2),
-        backing: vec!["/etc/skvm/images/base.raw".into(), "/srv/templates".into()],
-        backing_format: Some(Format::Raw),
-        on_error: OnError::PauseWhenFull,
+        allowed_backing: vec!["/etc/skvm/images/base.raw".into(), "/srv/templates".into()],
+
+        on_error: OnError::Report,
         direct: Some(false),
         read_only: false,
         serial: "ROOT 1".into(),
@@ -124,8 +124,8 @@ fn keys_that_are_left_out_have_safe_defaults() {
     );
     assert!(net.mac_filter && net.checksum_offload && net.segmentation_offload);
     assert_eq!((disk.direct, disk.block_size), (None, 512));
-    assert!(disk.discard && !disk.read_only && disk.backing.is_empty());
-    assert_eq!(disk.on_error, OnError::Report);
+    assert!(disk.discard && !disk.read_only && disk.allowed_backing.is_empty());
+    assert_eq!(disk.on_error, OnError::PauseWhenFull);
     assert_eq!(disk.serial, "_1234567890123456789");
 }
 

@@ -7,6 +7,7 @@ use super::{Error, MAX_QUEUES};
 
 /// As many as our XDP program has room for.
 const LAST_CARD_QUEUE: u16 = 1023;
+const MAX_XDP_MTU: i64 = 3814;
 /// Above this MTU, Linux posts whole pages even without segmentation offload.
 const USUAL_MTU: i64 = 1500;
 
@@ -76,6 +77,12 @@ pub(super) fn card_queue<'a>(
             xdp,
             "a NIC with a card's queue of its own has no tap, and is not switched",
         ));
+    }
+    if let Some(mtu) = table
+        .get("mtu")
+        .filter(|it| it.integer() > Some(MAX_XDP_MTU))
+    {
+        return Err(mtu.conflict(xdp, "AF_XDP carries an MTU of at most 3814"));
     }
     let queue = table.read("xdp_queue", |value| value.number(0..=LAST_CARD_QUEUE))?;
     let zero_copy = table.read("zero_copy_receive", |value| {

@@ -102,6 +102,8 @@ pub(super) fn of_daemon(config: &Config) -> Keys {
             value => drop(keys.insert(key, value)),
         }
     }
+    keys.retain(|key, _| !key.starts_with("worker_user."));
+    keys.insert("worker_user".into(), config.worker_user.uid.into());
     let (aim, target) = match config.cores.aim {
         Aim::Throughput => ("throughput", None),
         Aim::Latency(target) => ("latency", Some(target.as_micros())),

@@ -117,7 +117,13 @@ impl Files {
         };
         let mut files = [&self.top].into_iter().chain(&self.backing).map(reopen);
         let image = Image::adopt(&mut files, &options)?;
-        Ok(Disk::new(image, options, Arc::default(), Path::new("fuzz")))
+        Ok(Disk::new(
+            image,
+            options,
+            Arc::default(),
+            Path::new("fuzz"),
+            None,
+        ))
     }
 
     /// What the disk holds. No request may be in flight.

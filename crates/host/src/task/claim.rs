@@ -1,15 +1,16 @@
 //! Keeps two daemons from setting one process's affinities.
 
-use std::fs::{File, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
 use super::Process;
 
 /// Root's claims are locks on this file, each on the byte that has the process's id.
 /// Only root can open it, so a QEMU cannot claim itself and so escape placement.
-const CLAIMS: &str = "/run/skvm.claims";
+const CLAIMS: &str = "/run/skvm.shared/claims";
 
 /// The right to set a process's affinities, among programs that ask for it. It ends when dropped.
 #[derive(Debug)]
@@ -20,6 +21,7 @@ pub struct Claim {
 impl Process {
     /// Claims it, unless someone else has.
     pub fn claim(&self) -> Option<Claim> {
+        let _ = Path::new(CLAIMS).parent().map(fs::create_dir);
         let mut options = File::options();
         if let Ok(claims) = options.write(true).create(true).mode(0o600).open(CLAIMS) {
             let is_taken = lock_byte(&claims, self.pid)

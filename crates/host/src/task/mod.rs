@@ -131,6 +131,12 @@ impl Process {
         Stat::parse(&line).ok_or_else(|| io::ErrorKind::InvalidData.into())
     }
 
+    /// Its memory map. The right to read that is checked now, so the file still works in a process
+    /// that lacks it.
+    pub fn maps(&self) -> io::Result<File> {
+        self.open_file("maps")
+    }
+
     fn open_file(&self, path: &str) -> io::Result<File> {
         Ok(rustix::fs::openat(&self.folder, path, OFlags::CLOEXEC, Mode::empty())?.into())
     }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use skvm_host::process::is_mapped_privately;
+use skvm_host::maps::is_mapped_privately;
 use skvm_vring::{DirtyLog, GuestMemory, MemoryError, Region, RegionSpec};
 use vhost::vhost_user::message::VhostUserLog;
 

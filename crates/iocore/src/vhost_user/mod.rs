@@ -105,14 +105,18 @@ struct Session<'a> {
     protocol_features: u64,
 }
 
+/// The process of the front end at the other end of `socket`; 0 if that cannot be told.
+pub fn peer_id(socket: &UnixStream) -> u64 {
+    socket_peercred(socket).map_or(0, |peer| peer.pid.as_raw_pid().unsigned_abs().into())
+}
+
 /// Serves `device` until the front end goes or misbehaves, and until its requests have ended.
 /// False if the front end is still served, by another process.
 pub(crate) fn serve(endpoint: &Endpoint, visitor: Visitor, device: Box<dyn Device>) -> bool {
     let vitals = endpoint.seat().vitals();
     vitals.mend();
     vitals.take_trouble();
-    let peer = socket_peercred(&visitor.socket).map_or(0, |peer| peer.pid.as_raw_pid());
-    let owner = peer.unsigned_abs().into();
+    let owner = peer_id(&visitor.socket);
     let journals = Journals::new(visitor.journal, owner, vitals.bell.clone());
     let mut session = Session {
         endpoint,
@@ -215,7 +219,7 @@ impl Session<'_> {
                         false => Ok(()),
                     }
                 }
-                Errand::Refresh => self.rings.device_mut().refresh().map(drop),
+                Errand::Refresh => self.rings.device_mut().refresh(),
                 Errand::Depart(departure) => self.depart(departure),
             };
             if departs && outcome.is_ok() {

@@ -88,7 +88,12 @@ impl Session<'_> {
                 let device = self.rings.device();
                 return number((device.virtqueues() / device.virtqueues_per_queue()) as u64);
             }
-            Req::GET_CONFIG => return self.read_config(message).map(Some),
+            Req::GET_CONFIG => {
+                return match self.rings.device().obstacle() {
+                    Some(why) => Err(Error::Host(why.into())),
+                    None => self.read_config(message).map(Some),
+                };
+            }
             Req::GET_VRING_BASE => {
                 let mut state: VhostUserVringState = message.read(0)?;
                 state.num = self.rings.stop(state.index)?;

@@ -15,7 +15,7 @@ use skvm_xdp::{Broker, Extent, Unbound};
 
 use super::channel::Channel;
 use super::lane::XdpLane;
-use super::loan::Loan;
+use super::loan::{DISORDER, Loan};
 use super::{Card, PATIENCE, explain};
 use crate::plug::Plug;
 
@@ -24,8 +24,12 @@ const WATCH: Duration = Duration::from_secs(1);
 const SURVEY: Duration = Duration::from_millis(100);
 /// How long the queue may stay another's, as it is the old daemon's during an upgrade.
 const BUSY_PATIENCE: Duration = Duration::from_secs(30);
-/// The least time between two pinnings, since a guest can restart its ring as often as it likes.
+/// The least time between two pinnings, since a guest can restart its ring as often as it likes;
+/// and how many times as long as the last one took, if that is more.
 const REST: Duration = Duration::from_secs(1);
+const REST_FACTOR: u32 = 50;
+/// A driver that drops a frame reuses its chunk out of turn. After that, frames are copied this long.
+const LONGEST_REST: Duration = Duration::from_secs(60);
 
 const STOPPED: &str = "the guest's receive queue does not run";
 const STARTING: &str = "it is being set up";
@@ -47,6 +51,8 @@ struct State {
     epoch: u64,
     /// No loan starts before then.
     not_before: Instant,
+    /// Nor before then, for the reason that is shown.
+    copies_until: Instant,
     is_lent: bool,
     /// Whether a loan has failed in this epoch.
     has_failed: bool,
@@ -87,6 +93,7 @@ impl Keeper {
             state: Mutex::new(State {
                 epoch: 0,
                 not_before: Instant::now(),
+                copies_until: Instant::now(),
                 is_lent: false,
                 has_failed: false,
                 is_over: false,
@@ -119,6 +126,7 @@ impl Keeper {
         shared.show(STARTING);
         shared.reclaim(&mut state);
         (state.epoch, state.has_failed) = (state.epoch + 1, false);
+        state.copies_until = Instant::now();
         // Such changes come in runs.
         state.not_before = state.not_before.max(Instant::now() + SURVEY);
         ring_bell(&shared.bell);
@@ -186,7 +194,10 @@ impl Shared {
         let trouble = self.channel().inspect(|inlet| inlet.loan.as_ref()?.trouble);
         if let Some(why) = trouble.flatten() {
             self.show(why);
-            state.has_failed = true;
+            match why == DISORDER {
+                true => state.copies_until = Instant::now() + LONGEST_REST,
+                false => state.has_failed = true,
+            }
             self.reclaim(&mut state);
         }
         let socket = self
@@ -210,7 +221,8 @@ impl Shared {
             }
         };
         *had_socket = Instant::now();
-        if !self.own.zero_copy || state.is_lent || state.has_failed {
+        let is_barred = state.has_failed || Instant::now() < state.copies_until;
+        if !self.own.zero_copy || state.is_lent || is_barred {
             return Ok(Some(WATCH));
         }
         let survey = self.with_ring(|ring| Loan::survey(ring, chunk_len));
@@ -233,13 +245,14 @@ impl Shared {
 
     /// Pins the guest's memory while frames are still copied, and then changes sockets.
     fn lend(&self, atlas: Atlas, epoch: u64) {
-        let broker = &*self.own.broker;
+        let (broker, began) = (&*self.own.broker, Instant::now());
         let extents = atlas
             .files()
             .map(|(file, offset, len)| Extent { file, offset, len });
         let unbound = Unbound::new(broker, &Vec::from_iter(extents));
         let mut state = lock(&self.state);
-        state.not_before = Instant::now() + REST;
+        state.not_before =
+            Instant::now() + REST.max(REST_FACTOR * began.elapsed()).min(LONGEST_REST);
         if state.epoch != epoch || state.is_over {
             return drop(state);
         }
@@ -280,9 +293,13 @@ impl Shared {
             ring.queue.disable_kicks();
         });
         // In copy mode the kernel has stopped writing once the socket is closed. A card stops
-        // later, which only the next socket's binding shows. Failing that, time must do.
+        // later, which only the next socket's binding shows.
         if self.open_copying(PATIENCE).is_err() && card_writes == Some(true) {
             thread::sleep(PATIENCE);
+            self.vitals.lose(format!(
+                "{} may still write to the guest's buffers; see the host's `dmesg`",
+                self.own.name
+            ));
         }
     }
 }

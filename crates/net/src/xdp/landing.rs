@@ -81,10 +81,10 @@ mod tests {
     fn of_the_three_kinds_of_buffer_that_linux_posts_only_the_big_holds_a_chunk() {
         let one = |len: usize| find(std::slice::from_ref(&(0x8000..0x8000 + len)), 12, 2048);
         assert_eq!([one(1530), one(1536)], [None, None]);
-        let big = [0x8000..0x800c, 0x8010..0x9000, 0x3000..0x4000];
+        let big = [0x8000..0x800c, 0x8020..0x9000, 0x3000..0x4000];
         let landing = |chunk, position| Some(Landing { chunk, position });
-        assert_eq!(find(&big, 12, 2048), landing(0x8040, 12 + 48 + 256));
-        assert_eq!(find(&big, 12, 4096), landing(0x3000, 12 + 4080 + 256));
+        assert_eq!(find(&big, 12, 2304), landing(0x8040, 12 + 32 + 256));
+        assert_eq!(find(&big, 12, 4096), landing(0x3000, 12 + 4064 + 256));
     }
 
     #[test]

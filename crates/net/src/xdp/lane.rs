@@ -15,8 +15,10 @@ use super::loan::Loan;
 use crate::batch::{Batch, Scratch};
 use crate::delivery::Delivery;
 use crate::flow::Origin;
+use crate::frame::Head;
 use crate::offload::Offloads;
-use crate::plug::Plug;
+use crate::plug::{Plug, View};
+use crate::port::Port;
 
 /// How long to keep offering frames to a driver that takes none. They then wait for the next.
 const SEND_PATIENCE: Duration = Duration::from_millis(20);
@@ -27,6 +29,7 @@ pub(super) struct XdpLane {
     plug: Plug,
     /// The NIC whose own queue this is.
     guest: Option<Plug>,
+    view: View,
     scratch: Scratch,
     /// Since when frames have been left unsent.
     stalled: Option<Instant>,
@@ -40,6 +43,7 @@ impl XdpLane {
             index,
             plug,
             guest,
+            view: View::default(),
             scratch,
             stalled: None,
         }
@@ -60,13 +64,20 @@ impl XdpLane {
     }
 }
 
-/// Gives a batch of the frames in our own chunks to the switch.
-fn copy(rx: &mut Rx, plug: &Plug, scratch: &mut Scratch) -> Work {
+/// Gives a batch of the frames in our own chunks to the switch, or to the queue's `owner`.
+fn copy(rx: &mut Rx, plug: &Plug, owner: Option<&Port>, scratch: &mut Scratch) -> Work {
     if rx.landed().len() == 0 {
         return Work::default();
     }
     let mut batch = Batch::new(plug, 0, Offloads::NONE, scratch);
     while let Some(frame) = rx.frames(batch.taken()).next().filter(|_| !batch.is_full()) {
+        let is_foreign =
+            |owner: &&Port| Head::read(&mut frame.into()).is_some_and(|head| !owner.takes(&head));
+        if let Some(owner) = owner.filter(is_foreign) {
+            owner.counters.rx_dropped_foreign.add(1);
+            batch.pass_over();
+            continue;
+        }
         batch.add(frame.into());
         batch.add_run(rx.frames(batch.taken()).map(Reader::from));
     }
@@ -87,15 +98,20 @@ impl Lane for XdpLane {
         if self.channel().has_unsent.load(Relaxed) {
             self.send_rest();
         }
+        let owner = self.guest.as_ref().map(|guest| {
+            let (table, at) = self.view.of(guest);
+            &*table.ports[at]
+        });
         let work = match &mut *lock(&self.card.channels[self.index].inlet) {
             None => Work::default(),
-            Some(Inlet { rx, loan: None }) => copy(rx, &self.plug, &mut self.scratch),
+            Some(Inlet { rx, loan: None }) => copy(rx, &self.plug, owner, &mut self.scratch),
             Some(Inlet {
                 rx,
                 loan: Some(loan),
             }) => {
                 let turn = |delivery: &mut Delivery<'_>| {
-                    let work = loan.collect(rx, delivery, &self.card.direct_frames);
+                    let owner = owner.unwrap_or(delivery.port);
+                    let work = loan.collect(rx, delivery, owner, &self.card.direct_frames);
                     loan.extend(rx, delivery.ring);
                     work
                 };
@@ -123,11 +139,13 @@ impl Lane for XdpLane {
                 rx,
                 loan: Some(loan),
             }) => {
-                with_queue(self.guest.as_ref(), |delivery| {
+                // Fetching more moves past the place that a kick was asked for, so it must be asked again.
+                let has_fetched = with_queue(self.guest.as_ref(), |delivery| {
                     let _ = delivery.ring.enable_kicks();
-                    loan.extend(rx, delivery.ring);
+                    loan.extend(rx, delivery.ring)
                 });
                 rx.wake_driver();
+                return has_fetched == Some(true);
             }
             Some(Inlet { rx, loan: None }) => rx.wake_driver(),
             None => {}

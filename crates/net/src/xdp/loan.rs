@@ -17,6 +17,7 @@ use super::landing::{self, Landing, PIECES};
 use crate::delivery::Delivery;
 use crate::frame::{ETHERNET_LEN, ETHERTYPE_VLAN, Frame, Head};
 use crate::offload::{Offload, header_len};
+use crate::port::Port;
 
 /// The most buffers on loan, and how many must have come back before more are fetched.
 const WINDOW: usize = 256;
@@ -26,8 +27,9 @@ const _: () = assert!(WINDOW <= Rx::MOST_OFFERS);
 const BATCH: usize = 64;
 
 const UNFIT: &str = "the guest's receive buffers do not hold a whole chunk; start the VM with what `skvm args` prints";
-const DISORDER: &str =
-    "the card returned buffers out of order; it is tried again when the guest resets its NIC";
+pub(super) const DISORDER: &str =
+    "the card returned buffers out of order; it is tried again in a minute";
+const FOREIGN: &str = "the card has put a frame for another station on this queue; correct its filters, and reset the guest's NIC";
 const STALE: &str =
     "the guest gave pinned pages back to the host; remove its balloon or virtio-mem device";
 
@@ -89,11 +91,11 @@ impl Loan {
         }
     }
 
-    /// Offers the buffers that the guest has posted since.
-    pub(super) fn extend(&mut self, rx: &mut Rx, ring: &mut Ring) {
+    /// Offers the buffers that the guest has posted since. True if there were any.
+    pub(super) fn extend(&mut self, rx: &mut Rx, ring: &mut Ring) -> bool {
         let (lent, header_len) = (self.offers.len(), header_len(ring.queue.features()));
         if lent + REFILL > WINDOW || self.trouble.is_some() || ring.fetch(WINDOW) <= lent {
-            return;
+            return false;
         }
         for chain in ring.queue.staged_after(lent).take(WINDOW - lent) {
             let found = place(chain, header_len, rx.chunk_len())
@@ -110,13 +112,16 @@ impl Loan {
             self.offers.push_back(Offer { at, position });
         }
         rx.submit();
+        self.offers.len() > lent
     }
 
-    /// Completes the buffers in which frames have landed. `in_place` counts those not moved.
+    /// Completes the buffers in which frames have landed. `in_place` counts those not moved,
+    /// and `addressee` is the guest's port as it is now.
     pub(super) fn collect(
         &mut self,
         rx: &mut Rx,
         delivery: &mut Delivery<'_>,
+        addressee: &Port,
         in_place: &Counter,
     ) -> Work {
         let (header_len, port) = (delivery.header_len, delivery.port);
@@ -138,8 +143,14 @@ impl Loan {
                 break;
             }
             let mut frame = frame.take(len);
-            let link_len = Head::read(&mut { frame })
-                .map(|head| Frame::link_len(head.ethertype() == ETHERTYPE_VLAN));
+            let head = Head::read(&mut { frame });
+            if head.is_some_and(|head| !addressee.takes(&head)) {
+                // The guest may have seen this one, but gets no more.
+
+                self.end(FOREIGN);
+                break;
+            }
+            let link_len = head.map(|head| Frame::link_len(head.ethertype() == ETHERTYPE_VLAN));
             let fits = link_len.is_some_and(|link_len| len <= port.mtu + usize::from(link_len));
             buffer.write(&header[..header_len]);
             let mut written = header_len;

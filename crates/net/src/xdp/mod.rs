@@ -16,7 +16,7 @@ use std::time::Duration;
 
 use rustix::io::Errno;
 use skvm_iocore::{Counter, Lane, lock};
-use skvm_xdp::{Broker, MAX_MTU, Unbound};
+use skvm_xdp::{Broker, MAX_GUEST_LEN, MAX_MTU, Unbound};
 
 use self::channel::Channel;
 pub(crate) use self::keeper::Keeper;
@@ -93,19 +93,20 @@ pub fn xdp_lanes(
     broker: &dyn Broker,
     plug: &Plug,
 ) -> Result<Vec<Box<dyn Lane>>, String> {
+    let open = |queue| -> io::Result<Channel> {
+        let channel = Channel::new()?;
+        channel.open(Unbound::new(broker, &[])?.bind(broker, queue, PATIENCE)?)?;
+        Ok(channel)
+    };
+    // First, since a card restarts each queue that gets a socket.
+    if open(MAX_UPLINK_QUEUES).is_ok() {
+        return Err(format!(
+            "{name} has over {MAX_UPLINK_QUEUES} queues; run `ethtool -L {name} combined {MAX_UPLINK_QUEUES}`"
+        ));
+    }
     let mut channels = Vec::new();
-    for queue in 0.. {
-        let open = || -> io::Result<Channel> {
-            let channel = Channel::new()?;
-            channel.open(Unbound::new(broker, &[])?.bind(broker, queue, PATIENCE)?)?;
-            Ok(channel)
-        };
-        match open() {
-            Ok(_) if queue == MAX_UPLINK_QUEUES => {
-                return Err(format!(
-                    "{name} has over {queue} queues; run `ethtool -L {name} combined {queue}`"
-                ));
-            }
+    for queue in 0..MAX_UPLINK_QUEUES {
+        match open(queue) {
             Ok(channel) => channels.push(channel),
             Err(error) if queue > 0 && error.kind() == io::ErrorKind::InvalidInput => break,
             Err(error) => return Err(explain(name, queue, &error)),
@@ -135,7 +136,9 @@ fn explain(name: &str, queue: u16, error: &io::Error) -> String {
             "AF_XDP pins more memory than `ulimit -l` allows; raise that, or give skvm CAP_IPC_LOCK"
                 .to_owned()
         }
-        Some(Errno::MEDIUMTYPE) => {
+        Some(Errno::FBIG) => format!("the guest has over {} GiB of memory, which is the most that is pinned", MAX_GUEST_LEN >> 30),
+Some(Errno::NODATA) => "the guest's memory is not all allocated; give it `prealloc=on`, as `skvm args` does, and no balloon".to_owned(),
+Some(Errno::MEDIUMTYPE) => {
             "the guest's memory cannot be pinned; put it on memfd, tmpfs or hugetlbfs".to_owned()
         }
         _ => format!("cannot open an AF_XDP socket on queue {queue} of {name}: {error}"),

@@ -146,12 +146,13 @@ impl Disk {
         Ok(disk)
     }
 
-    /// Connects, but does not start.
+    /// Connects and reads its size, as a QEMU that starts does, but does not start it.
     pub fn open(socket: &Path, options: &Options) -> Result<Self> {
-        Ok(Self {
+        let disk = Self {
             connection: Connection::open(socket, options, options.queues)?,
             submitted: 0,
-        })
+        };
+        disk.geometry().map(|_| disk)
     }
 
     /// Resets the device and starts it afresh, as a reboot does.

@@ -108,6 +108,19 @@ impl Memory {
         Ok(Arc::new(memory))
     }
 
+    /// Allocates every page, as QEMU's `prealloc` does.
+    pub fn preallocate(&self) -> io::Result<()> {
+        let allocate = |it: &Region| {
+            rustix::fs::fallocate(
+                &*it.file,
+                rustix::fs::FallocateFlags::empty(),
+                it.offset,
+                it.len,
+            )
+        };
+        Ok(self.regions().iter().try_for_each(allocate)?)
+    }
+
     /// Plugs in a region with a file of its own. The allocator does not use it.
     pub fn add(&self, start: u64, len: u64) -> io::Result<Region> {
         let region = Region {

@@ -75,8 +75,9 @@ pub fn run() -> Result<Report> {
 
     let mut figures = real_guests(&daemon, accel.into(), payload_mib)?;
     figures.extend(synthetic_front_ends(&daemon)?);
+    let refused_calls = daemon.status()?.sandbox.refused_calls;
     let status = daemon.stop()?;
-    if !status.success() {
+    if !status.success() || refused_calls > 0 {
         return Err(format!("skvm serve ended with {status}:\n{}", daemon.log()).into());
     }
     Ok(Report {

@@ -6,16 +6,21 @@ mod worker;
 
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{io, process};
 
 use skvm_blk::DiskOptions;
 use skvm_control::config::{Disk, Format, MAX_QUEUES, OnError, Share, Sources};
+use skvm_control::sandbox::Seccomp;
 use skvm_iocore::Quota;
 
 pub use self::scribe::transcribe;
 pub use self::worker::work;
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;
+
+/// How long requests in flight have to finish when the daemon stops, or their device goes.
+const DRAIN: Duration = Duration::from_secs(10);
 
 /// Serve the config's NICs and disks, in the foreground
 ///
@@ -43,6 +48,7 @@ impl Command {
             start_logging();
             return supervisor::succeed();
         }
+        Seccomp::from_environment().map_err(Failure::usage)?;
         let sources = Sources::read_to_serve(&self.config.path)?;
         let config = sources.parse()?;
         start_logging();
@@ -90,8 +96,7 @@ fn disk_options(disk: &Disk) -> DiskOptions {
     DiskOptions {
         name: disk.name.clone(),
         format: disk.format.map(format),
-        backing: disk.backing.clone(),
-        backing_format: disk.backing_format.map(format),
+        allowed_backing: disk.allowed_backing.clone(),
         direct: disk.direct,
         on_error: match disk.on_error {
             OnError::Report => skvm_blk::OnError::Report,

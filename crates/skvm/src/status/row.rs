@@ -43,7 +43,7 @@ impl<'a> Row<'a> {
             rates: &it.rates,
         });
         let uplinks = status.uplinks.iter().map(|it| Self {
-            name: &it.tap,
+            name: &it.interface,
             kind: "uplink",
             state: it.state,
             cpus: &it.cpus,

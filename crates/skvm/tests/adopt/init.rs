@@ -48,7 +48,7 @@ fn what_loses_nothing_is_taken_over_with_its_settings_and_the_rest_is_explained(
     assert!(!config.disks[1].discard);
     for reason in [
         "# vda is LEFT OUT: virtio qcow2 /vms/db.qcow2\n# - A block job",
-        "skvm init --stdout --accept filter,bandwidth\n",
+        "that command: --accept filter,bandwidth\n",
         "# skvm args --libvirt web-net0 web-vda\n",
     ] {
         assert!(text.contains(reason), "{reason}\n{text}");
@@ -68,7 +68,7 @@ fn an_accepted_loss_lets_a_device_in_but_a_blocker_does_not() {
         ]
     );
     assert!(
-        text.contains("format = \"qcow2\"\n") && text.contains("in `backing`"),
+        text.contains("format = \"qcow2\"\n") && text.contains("in `allowed_backing`"),
         "{text}"
     );
     assert!(config.nets[0].mac_filter && text.contains("ACCEPTED LOSS: The filter clean-traffic"));

@@ -20,11 +20,11 @@ pub const POOL_LEN: u64 = BUFFERS as u64 * SLOT;
 /// A buffer's pieces: where each starts in the slot's second page, and its length.
 pub type Shape = &'static [(u64, u32)];
 /// As Linux posts them without mergeable buffers.
-pub const BIG: Shape = &[(0, 12), (16, 4080), (4096, 4096)];
+pub const BIG: Shape = &[(0, 12), (32, 4064), (4096, 4096)];
 /// Exactly one chunk, between canaries.
-pub const TIGHT: Shape = &[(1024, 2048)];
+pub const TIGHT: Shape = &[(1024, 2304)];
 /// A chunk's end, and then its start: the frame lands in its place.
-pub const ROOMY: Shape = &[(1024 + 244, 1804), (1024, 244)];
+pub const ROOMY: Shape = &[(1024 + 244, 2060), (1024, 244)];
 /// As Linux posts them by default.
 pub const SMALL: Shape = &[(1024, 1536)];
 
@@ -46,6 +46,7 @@ impl Lender {
         // All of it gets pinned. Its regions lie in their file in the opposite order.
         let memory =
             Memory::with_regions(2, 1 << 20, skvm_rig::front::memory::Backing::Shared).unwrap();
+        memory.preallocate().unwrap();
         let pool = skvm_rig::front::memory::START + (3 << 19);
         let options = Options {
             memory: Some(memory),

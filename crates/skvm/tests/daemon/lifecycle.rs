@@ -257,3 +257,13 @@ fn a_daemon_that_stops_completes_nothing_after_it_has_hung_up() {
         assert!(!disk.connection.queues[0].ring.has_used());
     }
 }
+
+#[test]
+fn a_worker_that_does_not_end_is_killed() {
+    let mut host = Setup::new().start();
+    let worker = pid(host.status().unwrap().worker_pid);
+    rustix::process::kill_process(worker, rustix::process::Signal::STOP).unwrap();
+    host.stop().unwrap();
+    assert!(rustix::process::test_kill_process(worker).is_err());
+    assert!(host.log().contains("is killed"));
+}

@@ -151,7 +151,7 @@ fn writes_that_the_cache_has_lost_are_reported_whatever_the_policy() {
         thin.unwrap().set_len(8 << 20).unwrap();
         let device = loop_device(&small.path.join("top"), 512);
         let keys = format!("format = '{format}'\ndirect = false\non_error = 'pause'");
-        let host = Setup::new().disk_at("d", &device.path, &keys).start();
+        let mut host = Setup::new().disk_at("d", &device.path, &keys).start();
         let mut disk = host.disk("d", 0);
         // For qcow2, it is our own flush, ahead of the new mapping, that learns of the loss.
         let written = disk.run(&Request::write(0, &pattern(1, 1 << 20))).unwrap();
@@ -161,6 +161,10 @@ fn writes_that_the_cache_has_lost_are_reported_whatever_the_policy() {
             fs::write(small.path.join("ballast"), []).unwrap();
             assert_eq!(host.upgrade(SKVM.as_ref()).unwrap(), [""; 0]);
         }
+        // The next daemon opens the image anew, and the kernel tells it of no loss.
+        host.restart().unwrap();
+        disk.connection.reconnect(&host.socket("d")).unwrap();
+        assert_eq!(disk.run(&Request::flush()).unwrap().status, Status::IoError);
         disk.connection.stop().unwrap();
         eventually("it was logged", || {
             host.log().contains("cannot flush the image")

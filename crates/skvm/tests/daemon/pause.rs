@@ -72,7 +72,7 @@ fn a_pause_holds_through_a_reload_for_a_guest_that_comes_later_and_for_a_nic() {
     .unwrap();
     skvm(&host, "reload");
     let (mut a, mut b, mut disk) = (host.nic("a", 0), host.nic("b", 0), host.disk("d", 0));
-    skvm(&host, "device pause a");
+    skvm(&host, "device pause d a");
     disk.submit(0, &Request::read(0, 512)).unwrap();
     a.send(&frame("a", "b")).unwrap();
     for name in ["a", "d"] {

@@ -105,16 +105,19 @@ fn a_connected_device_is_removed_or_replaced_only_when_forced() {
 }
 
 #[test]
-fn another_file_is_applied_with_a_warning() {
+fn another_file_is_applied_only_by_force_and_with_a_warning() {
     let host = Setup::new().start();
     let (old, new) = (host.config(), host.file("new.toml"));
     fs::write(&new, fs::read_to_string(&old).unwrap() + &net("a", "")).unwrap();
     let mut reload = std::process::Command::new(crate::host::SKVM);
-    let output = reload
+    let refusal = reload
         .args(["reload", "--config"])
         .arg(new)
         .output()
         .unwrap();
+    assert_eq!(refusal.status.code(), Some(2));
+    assert_eq!(host.names(), [""; 0]);
+    let output = reload.arg("--force").output().unwrap();
     assert!(String::from_utf8_lossy(&output.stderr).contains("goes back to that"));
     assert_eq!(host.names(), ["a"]);
     assert_eq!(host.changes("reload"), ["remove net a"]);

@@ -60,7 +60,7 @@ impl Bait {
         let mut skvm = Command::new(SKVM);
         let keep_user = || {
             // Only root can, and only root's worker would become nobody.
-            let _ = remove_capability_from_bounding_set(CapabilitySet::SETGID);
+            let _ = remove_capability_from_bounding_set(CapabilitySet::SETUID);
             Ok(())
         };
         // SAFETY: that is one system call.
@@ -105,7 +105,15 @@ fn without_the_guards_every_trespass_succeeds_but_on_a_disks_ring() {
         ("ring-operation".into(), EACCES),
     ];
     assert_eq!(outcomes, BTreeMap::from(failures));
-    assert_eq!(host.status().unwrap().sandbox, Sandbox::default());
+    let uid = rustix::process::geteuid().as_raw();
+    assert_eq!(
+        host.status().unwrap().sandbox,
+        Sandbox {
+            uid,
+            ..Sandbox::default()
+        }
+    );
+    assert_eq!(host.log().contains("WARN the worker stays root"), uid == 0);
     assert!(host.log().contains("WARN the worker has no seccomp filter"));
     expect_service(&host);
 }
@@ -131,15 +139,18 @@ fn a_forbidden_call_fails_and_is_reported_once_and_guests_are_still_served() {
 fn landlock_alone_closes_all_that_the_status_says() {
     let (host, outcomes) = trespass("off", &[]);
     let closed = host.status().unwrap().sandbox.landlock;
-    for (what, attempt, errno) in [
-        ("files", "read", EACCES),
-        ("files", "create", EACCES),
-        ("files", "list", EACCES),
-        ("tcp", "tcp", EACCES),
-        ("signals", "signal", EPERM),
-        ("abstract_sockets", "abstract-socket", EPERM),
+    // SAFETY: with this flag the call names no memory, and returns Landlock's version.
+    let version = unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, 0, 0, 1) };
+    for (what, since, attempt, errno) in [
+        ("files", 1, "read", EACCES),
+        ("files", 1, "create", EACCES),
+        ("files", 1, "list", EACCES),
+        ("tcp", 4, "tcp", EACCES),
+        ("signals", 6, "signal", EPERM),
+        ("abstract_sockets", 6, "abstract-socket", EPERM),
     ] {
-        let is_closed = closed.iter().any(|it| it == what);
+        let is_closed = version >= since;
+        assert_eq!(closed.iter().any(|it| it == what), is_closed, "{what}");
         if !is_closed {
             skip(&format!("this kernel has no Landlock for {what}"));
         }
@@ -152,7 +163,7 @@ fn landlock_alone_closes_all_that_the_status_says() {
 #[test]
 fn the_worker_can_neither_misuse_a_disks_ring_nor_make_one_of_its_own() {
     let (host, outcomes) = trespass("enforce", &[]);
-    assert!(host.status().unwrap().sandbox.rings_from_supervisor);
+    assert!(host.status().unwrap().sandbox.io_uring_from_supervisor);
     assert_eq!(outcomes["ring-operation"], EACCES);
     assert_eq!(outcomes["own-ring"], EPERM);
     expect_service(&host);
@@ -216,9 +227,36 @@ fn every_thread_has_the_filter_and_no_privilege_also_after_an_upgrade() {
         }
         let sandbox = host.status().unwrap().sandbox;
         assert_eq!(sandbox.seccomp, Seccomp::Enforce);
-        assert!(sandbox.rings_from_supervisor);
+        assert!(sandbox.io_uring_from_supervisor);
         assert_eq!(host.upgrade(SKVM.as_ref()).unwrap(), [""; 0]);
     }
+}
+
+#[test]
+fn the_worker_runs_as_the_user_that_is_named_and_keeps_no_inherited_descriptor() {
+    if !crate::root::is_root() {
+        return;
+    }
+    let mut skvm = Command::new("sh");
+    skvm.args(["-c", "exec \"$@\" 9>/dev/zero", "sh", SKVM]);
+    let host = Setup::new()
+        .top_level("worker_user = 54321")
+        .start_with(skvm);
+    let status = host.status().unwrap();
+    assert_eq!(status.sandbox.uid, 54321);
+    assert!(
+        Worker::of(&host)
+            .threads("Uid")
+            .iter()
+            .all(|it| it.starts_with("54321"))
+    );
+    let has_it = |pid| {
+        fs::read_link(format!("/proc/{pid}/fd/9")).is_ok_and(|it| it.as_os_str() == "/dev/zero")
+    };
+    assert_eq!(
+        [status.supervisor_pid, status.worker_pid].map(has_it),
+        [true, false]
+    );
 }
 
 /// Its Landlock and its io_uring are likely to be older than those of a developer's machine.
@@ -236,5 +274,5 @@ fn all_of_this_holds_on_the_distributions_kernel() {
     );
     let output = host.run(&command).unwrap().text;
     println!("{output}");
-    assert!(output.contains("test result: ok. 8 passed"));
+    assert!(output.contains("test result: ok. 9 passed"));
 }

@@ -14,7 +14,7 @@ use skvm_rig::front::{Framing, Options};
 use crate::disk::{ALL_REQUESTS, use_every_request};
 use crate::host::{IMAGE_LEN, Setup, create_image, scratch};
 use crate::memory::HOT_PLUG;
-use crate::root::{freeze, isolate, loop_device, mount};
+use crate::root::{freeze, isolate, loop_device, mount, run};
 use crate::traffic::{eventually, stream, write_and_verify, write_and_verify_framed};
 use crate::volume::Volume;
 use crate::worker::Worker;
@@ -41,6 +41,34 @@ fn a_write_survives_a_power_cut_once_it_is_flushed_and_not_before() {
             "{keys}"
         );
     }
+}
+
+#[test]
+fn so_does_a_write_to_a_qcow2_image() {
+    if !isolate() {
+        return;
+    }
+    let volume = Volume::new();
+    run(
+        "qemu-img create -q -f qcow2",
+        &[&volume.image(), "4M".as_ref()],
+    );
+    let keys = "format = 'qcow2'\ndirect = false";
+    let host = Setup::new().disk_at("d", &volume.image(), keys).start();
+    let mut disk = host.disk("d", 0);
+    let survives = || {
+        volume
+            .after_power_cut()
+            .chunks(4096)
+            .any(|it| it == [2; 4096])
+    };
+    // The first makes the cluster, which takes a flush of its own.
+    for byte in [1, 2] {
+        disk.perform(&Request::write(0, &[byte; 4096])).unwrap();
+    }
+    assert!(!survives());
+    disk.perform(&Request::flush()).unwrap();
+    assert!(survives());
 }
 
 #[test]
@@ -104,7 +132,7 @@ fn a_write_that_only_partly_fits_on_a_full_file_system_fails() {
     );
     create_image(&small.path.join("image"));
     let host = Setup::new()
-        .disk_at("d", &small.path.join("image"), "")
+        .disk_at("d", &small.path.join("image"), "on_error = 'report'")
         .start();
     let mut disk = host.disk("d", WRITE_ZEROES);
     let write = Request::write(0, &pattern(1, 1 << 17));

@@ -161,10 +161,14 @@ fn an_uplink_takes_every_queue_of_its_card_and_nics_one_each() {
     }
     // A veth has no filters, and spreads the flows over its queues.
     let mut counts = [0; 2];
-    eventually("each frame reached one NIC", || {
-        counts = [counts[0] + b.arrived().len(), counts[1] + c.arrived().len()];
+    eventually("each frame reached one queue", || {
+        counts = [
+            counts[0] + b.arrived().len() as u64,
+            host.counter("c", "rx_dropped_foreign"),
+        ];
         counts[0] + counts[1] == 64
     });
+    c.expect_nothing();
     assert!(!counts.contains(&0), "{counts:?}");
     assert!(Nic::connect(&host.socket("d"), &Options::default()).is_err());
     host.expect_failure("d", "x1 has no queue 2");

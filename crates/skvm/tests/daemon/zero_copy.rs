@@ -30,7 +30,10 @@ fn lent(host: &Host) -> Path {
 #[track_caller]
 fn fallen_back(host: &Host, words: &str) {
     let says = |it: &Path| it.fallback.as_ref().is_some_and(|why| why.contains(words));
-    assert_eq!(path(host, "a", says).kind, PathKind::Xdp);
+    assert_eq!(
+        path(host, "a", |it| says(it) && it.queues == 1).kind,
+        PathKind::Xdp
+    );
 }
 
 /// A daemon, the far end of its card, and a guest whose buffers are on loan.
@@ -69,10 +72,10 @@ fn frames_land_in_the_posted_buffers_and_nothing_else_changes_even_for_oversized
         assert_eq!((seen.kernel_zero_copy, seen.fallback), (Some(false), None));
         receive(&mut guest, &outside, 100);
 
-        // The socket was made for frames of up to 1,792 bytes.
+        // The socket was made for frames of up to 2,048 bytes.
         ip("link set x0 mtu 3400");
         outside.set_mtu("far", 3400);
-        for len in [1793, 2048, 3414, 1615, 1792, 1614] {
+        for len in [2049, 2304, 3414, 1615, 2048, 1614] {
             outside.send(&frame(0, len));
         }
         // Those that fit a chunk and not the NIC's MTU use up a buffer each.
@@ -134,7 +137,7 @@ fn buffers_that_do_not_hold_a_chunk_are_filled_by_copying() {
         return;
     };
     // One byte short, and a whole one that crosses a page.
-    for shape in [&[(1024, 2047)], &[(3072, 2048)], SMALL] {
+    for shape in [&[(1024, 2303)], &[(3072, 2304)], SMALL] {
         guest.connection.reset().unwrap();
         guest.shape = shape;
         guest.use_pool(guest.pool);
@@ -189,6 +192,10 @@ fn memory_may_be_plugged_in_lent_and_unplugged() {
         .connection
         .add_region(START + (1 << 30), 1 << 20)
         .unwrap();
+    fallen_back(&host, "prealloc=on");
+    guest.memory().preallocate().unwrap();
+    guest.connection.stop().unwrap();
+    guest.connection.start().unwrap();
     lent(&host);
     receive(&mut guest, &outside, 20);
     guest.connection.reset().unwrap();
@@ -266,4 +273,32 @@ fn an_upgrade_passes_the_ring_on_at_its_exact_position_and_the_loan_starts_again
         lent(&host);
         receive(&mut guest, &outside, 40);
     }
+}
+
+#[test]
+fn a_frame_for_another_station_ends_the_loan_and_no_more_of_them_reach_the_guest() {
+    let Some((host, outside, mut guest)) = lending(0, BIG) else {
+        return;
+    };
+    let foreign = numbered(mac("neighbour"), mac("far"), 0, 100);
+    outside.send(&foreign);
+    fallen_back(&host, "another station");
+    outside.send(&foreign);
+    receive(&mut guest, &outside, 3);
+    host.expect_counters("a", &[("rx_dropped_foreign", 1), ("rx_packets", 3)]);
+}
+
+#[test]
+fn a_daemon_that_is_killed_leaves_the_buffers_to_the_next() {
+    let Some((mut host, outside, mut guest)) = lending(0, BIG) else {
+        return;
+    };
+    receive(&mut guest, &outside, 5);
+    host.kill().unwrap();
+    host.start_again().unwrap();
+    eventually("it has connected again", || {
+        guest.connection.reconnect(&host.socket("a")).is_ok()
+    });
+    lent(&host);
+    receive(&mut guest, &outside, 40);
 }

@@ -40,6 +40,32 @@ fn a_guest_with_packed_rings_goes_on_after_kills() {
 }
 
 #[test]
+fn a_guest_waits_for_an_image_that_is_absent_when_the_daemon_comes_back() {
+    let images = host::Images::new();
+    let mut daemon = host::serve(Mode::PollingCore, &images.disk("d", 4, ""));
+    let mut guest = host::guest(&daemon, &["d"]).start().unwrap();
+    daemon.kill().unwrap();
+    std::fs::rename(images.path("d"), images.path("away")).unwrap();
+    daemon.start_again().unwrap();
+    daemon
+        .wait_for("d", |it| {
+            it.counters["connections"] > 0 && it.reason.is_some()
+        })
+        .unwrap();
+    guest
+        .check("echo late | dd of=/dev/vda conv=sync oflag=direct status=none & sleep 0.3")
+        .unwrap();
+    std::fs::rename(images.path("away"), images.path("d")).unwrap();
+    daemon
+        .wait_for("d", |it| it.counters["writes"] == 1)
+        .unwrap();
+    for command in ["stop", "cont"] {
+        guest.qmp(command, serde_json::json!({})).unwrap();
+    }
+    assert_eq!(guest.check("head -n 1 /dev/vda").unwrap().trim(), "late");
+}
+
+#[test]
 fn qemu_notices_no_upgrade_and_a_guest_hears_that_its_disk_has_grown() {
     let mut pair = Pair::boot(Mode::PollingCore, BOTH_LAYOUTS);
     let soak = Soak::start(&mut pair);

@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::time::Instant;
 
 use skvm_control::client;
+use skvm_control::sandbox::{Sandbox, Seccomp};
 use skvm_control::status::{State, Status};
 use skvm_rig::front::feature::FLUSH;
 use skvm_rig::front::{Disk, Nic, Options};
@@ -84,7 +85,21 @@ fn the_unit_serves_reloads_and_comes_back_after_kills_and_a_hang() {
     assert_eq!(status.uplinks[0].state, State::Running, "{status:?}");
     drop(nic);
     let worker = status.worker_pid;
-    assert_eq!(run(&format!("ps -o user= {worker}")), "nobody");
+    assert_eq!(run(&format!("ps -o user= {worker}")), "skvm");
+    let Sandbox {
+        seccomp,
+        landlock,
+        io_uring_from_supervisor,
+        refused_calls,
+        ..
+    } = status.sandbox;
+    assert_eq!(
+        (seccomp, io_uring_from_supervisor, refused_calls),
+        (Seccomp::Enforce, true, 0)
+    );
+    if landlock.is_empty() {
+        crate::root::skip("no Landlock in this container");
+    }
     assert_eq!(run("stat -c '%G %a' /run/skvm/nic.sock"), "nogroup 660");
 
     run("skvm device add net hooked mac=52:54:00:00:00:02");

@@ -1,4 +1,4 @@
 <memoryBacking>{hugepages}
   <source type='memfd'/>
-  <access mode='shared'/>
+  <access mode='shared'/>{allocation}
 </memoryBacking>

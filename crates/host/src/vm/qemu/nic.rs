@@ -84,7 +84,8 @@ impl CommandLine<'_> {
         }
     }
 
-    /// The tap that QEMU was handed, or else the only one that it has open.
+    /// The tap that QEMU was handed, or else the only one that it has open and that no other
+    /// back end names.
     fn open_tap(&self, backend: &Properties) -> Option<String> {
         let folder = self.process?.join("fdinfo");
         let name = |file| {
@@ -100,7 +101,15 @@ impl CommandLine<'_> {
             return None;
         }
         let files = fs::read_dir(&folder).ok()?.flatten();
-        let mut names = files.filter_map(|file| name(file.path()));
+        let line = fs::read(self.process?.join("cmdline")).unwrap_or_default();
+        let line = String::from_utf8_lossy(&line);
+        let is_named = |tap: &str| {
+            line.split([',', '\0'])
+                .any(|it| it.strip_prefix("ifname=") == Some(tap))
+        };
+        let mut names = files
+            .filter_map(|file| name(file.path()))
+            .filter(|tap| !is_named(tap));
         let first = names.next()?;
         names.all(|other| other == first).then_some(first)
     }

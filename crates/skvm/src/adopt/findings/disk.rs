@@ -50,7 +50,7 @@ pub(super) fn judge(manager: Manager, disk: &Disk) -> Part {
             "block-layer",
             format!(
                 "{manager} could no longer snapshot, copy, resize, limit or encrypt it, and a \
-                 full host disk would fail its writes, unless `on_error` pauses the disk."
+                 full host disk would pause this disk, and not the whole VM."
             ),
             "Use the tools of the storage below it.",
         ));
@@ -100,7 +100,7 @@ fn of_format(format: Option<&str>) -> Option<Finding> {
         Some("qcow2") => Note.of(
             "qcow2",
             "skvm opens only the backing files that its config lists, and refuses zstd, extended L2 entries, data files and dirty bitmaps.",
-            "See `qemu-img info -U --backing-chain`, and list each backing file in `backing`.",
+            "See `qemu-img info -U --backing-chain`, and list each backing file in `allowed_backing`.",
         ),
         Some(format) => Blocker.of(
             "format",

@@ -121,7 +121,7 @@ pub(super) fn whole(vm: &Vm, host: &HostFacts) -> Part {
     findings.push(if vm.clustered && vm.host_devices.is_empty() {
         Loss.of(
             "migration",
-            "It could migrate only to nodes that serve its devices too, and its disks would not be copied.",
+            "It could migrate only to nodes that serve its devices too. Proxmox would copy an `unused` disk on local storage while the guest writes to it, and then delete it.",
             "Give every node the same devices, with their images on shared storage.",
         )
     } else {

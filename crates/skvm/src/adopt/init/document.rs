@@ -7,7 +7,7 @@ use std::path::Path;
 use skvm_control::config::{MAX_MTU, MAX_QUEUES};
 use skvm_host::topology::Topology;
 use skvm_host::vm::{Disk, DiskUse, Manager, Nic, Storage, Vm};
-use skvm_host::{cpu, group};
+use skvm_host::{account, cpu};
 
 use super::cores;
 use super::plan::{Device, Entry, Outcome, Plan};
@@ -57,7 +57,7 @@ fn socket_group(root: &Path, plan: &Plan<'_>) -> Document {
                 "libvirt's QEMU, in the group {name}, may connect to the devices."
             ));
             // A name that only the other host knows would not load here.
-            match group::id_of(name) {
+            match account::group(name) {
                 Ok(Some(known)) if known == id => text.text("socket_group", name),
                 _ => text.key("socket_group", id),
             }
@@ -161,7 +161,7 @@ impl Document {
                 if reasons.iter().all(can_accept) {
                     let ids = Vec::from_iter(reasons.iter().map(|it| it.id)).join(",");
                     self.comment(&format!(
-                        "To move it all the same: skvm init --stdout --accept {ids}"
+                        "To move it all the same, add to that command: --accept {ids}"
                     ));
                 }
             }

@@ -47,7 +47,12 @@ pub(super) fn commands(nic: &Nic, tap: &str, mac: Mac) -> Vec<String> {
         "ip link set dev {tap} address {own}{}",
         mtu(bridge_mtu.or(nic.mtu))
     );
-    let mut commands = vec![format!("ip tuntap add dev {tap} mode tap")];
+    let queues = if nic.queues > Some(1) {
+        " multi_queue"
+    } else {
+        ""
+    };
+    let mut commands = vec![format!("ip tuntap add dev {tap} mode tap{queues}")];
     if kind == BridgeKind::OpenVswitch {
         commands.extend([format!("{set} up"), open_vswitch(nic, bridge, tap)]);
         return commands;
@@ -68,7 +73,7 @@ pub(super) fn commands(nic: &Nic, tap: &str, mac: Mac) -> Vec<String> {
 }
 
 fn open_vswitch(nic: &Nic, bridge: &str, tap: &str) -> String {
-    let mut command = format!("ovs-vsctl --may-exist add-port {bridge} {tap}");
+    let mut command = format!("ovs-vsctl --if-exists del-port {tap} -- add-port {bridge} {tap}");
     if let Some(vlan) = nic.vlan {
         command += &format!(" tag={vlan}");
     }

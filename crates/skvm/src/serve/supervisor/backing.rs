@@ -9,6 +9,7 @@ use skvm_host::tap;
 use super::xdp;
 use crate::serve::disk_options;
 
+#[derive(Clone)]
 pub(super) enum Backing {
     Image(Disk),
     /// Its name, and how many queues to open.

@@ -1,4 +1,5 @@
-//! The file in which a NIC's packed rings note where they stand, for the daemon after a crash.
+//! The file in which a device leaves notes for the daemon after a crash: where a NIC's packed rings
+//! stand, or that a disk has lost writes.
 
 use std::fs::{self, File};
 use std::io;
@@ -8,7 +9,7 @@ use std::path::Path;
 use rustix::fs::{MemfdFlags, OFlags, memfd_create};
 use rustix::process::geteuid;
 
-/// Opens the journal at `path`. If that cannot be had, the NIC gets one that ends with us.
+/// Opens the journal at `path`. If that cannot be had, the device gets one that ends with us.
 pub(super) fn open(path: &Path) -> io::Result<File> {
     let mut options = File::options();
     options.read(true).write(true).create(true).mode(0o600);
@@ -24,7 +25,7 @@ pub(super) fn open(path: &Path) -> io::Result<File> {
     }
 }
 
-/// Removes the journal at `path`, unless a packed ring has used it.
+/// Removes the journal at `path`, unless it has been used.
 pub(super) fn remove_if_empty(path: &Path) {
     if fs::symlink_metadata(path).is_ok_and(|found| found.len() == 0) {
         let _ = fs::remove_file(path);

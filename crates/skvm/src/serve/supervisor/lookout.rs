@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::AsFd;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use skvm_control::config::{Config, Switch};
@@ -21,6 +21,8 @@ struct Uplink {
     tap: String,
     /// What the worker was last told: the index of the tap that it has, or why it has none.
     told: Option<Result<u32, String>>,
+    /// How often in a row the worker could not use the device of this index, and when it last tried.
+    refused: Option<(u32, u32, Instant)>,
 }
 
 /// By the switch's name.
@@ -102,6 +104,7 @@ impl Uplinks {
                 switch: switch.clone(),
                 tap,
                 told: None,
+                refused: None,
             });
             self.0.insert(switch.name.clone(), uplink);
         }
@@ -114,8 +117,15 @@ impl Uplinks {
         let found = config.switches.iter().find(|it| it.name == switch);
         if let Some((switch, tap)) = found.and_then(|it| Some((it.clone(), it.uplink.clone()?))) {
             let told = backing::uplink_index(&tap, switch.uplink_kind).ok().map(Ok);
-            self.0
-                .insert(switch.name.clone(), Uplink { switch, tap, told });
+            self.0.insert(
+                switch.name.clone(),
+                Uplink {
+                    switch,
+                    tap,
+                    told,
+                    refused: None,
+                },
+            );
         }
     }
 
@@ -131,6 +141,13 @@ impl Uplinks {
             if index
                 .as_ref()
                 .is_ok_and(|&index| uplink.told == Some(Ok(index)))
+            {
+                continue;
+            }
+            // Each try may restart a card's queues, so they become rare.
+            let refused = uplink.refused.filter(|it| index == Ok(it.0));
+            if refused
+                .is_some_and(|(_, count, at)| at.elapsed() < INTERVAL * (1 << count.min(7)) / 2)
             {
                 continue;
             }
@@ -151,6 +168,9 @@ impl Uplinks {
             let (switch, failure) = (uplink.switch.name.clone(), news.clone().err());
             // What the worker cannot use yet, such as a queue that is still busy, it is given again.
             let reply = link.order(&Order::Uplink { switch, failure }, &fds);
+            let count = refused.map_or(0, |it| it.1 + 1);
+            let index = news.clone().ok().filter(|_| reply != Reply::Done);
+            uplink.refused = index.map(|index| (index, count, Instant::now()));
             uplink.told = (reply == Reply::Done || news.is_err()).then_some(news);
         }
     }

@@ -2,6 +2,7 @@
 //! It never reads a byte of a guest's memory, nor one from a front end.
 
 mod added;
+mod admission;
 mod backing;
 mod containment;
 mod dialer;
@@ -36,22 +37,21 @@ use rustix::io::Errno;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use skvm_control::channel;
 use skvm_control::config::{Config, MAX_QUEUES, Sources};
-use skvm_control::enclosure::{Enclosures, Label};
+
 use skvm_control::message::{Reply, Request};
 use skvm_control::order::Order;
 use skvm_control::positions::MAX_POSITIONS;
 use skvm_host::cpu::{self, Cpu};
 use skvm_host::process;
+
 use skvm_iocore::{Board, lock, new_bell};
 
-use self::backing::Backing;
-use self::entrance::Entrance;
 use self::legacy::Legacy;
 pub(super) use self::legacy::read_will;
 use self::lookout::Lookout;
 use self::manager::{Ledger, Manager};
 use self::placement::Placement;
-use self::running::{Device, Running};
+use self::running::Running;
 use self::sockets::RunDir;
 use self::upgrade::Succession;
 use self::worker_link::{Link, Worker};
@@ -161,7 +161,10 @@ pub(super) fn supervise(
     for device in running.devices() {
         device.entrance.watch(&supervisor.epoll).map_err(failed)?;
     }
+    let mut notifier = None;
     if let Some(legacy) = legacy.take() {
+        // The watchdog has not been fed since the `exec`, and a hand-over may take long.
+        notifier = Some(notify::Notifier::start(&supervisor).map_err(failed)?);
         claim.is_tentative = false;
         supervisor.inherit(legacy).map_err(failed)?;
     }
@@ -180,7 +183,8 @@ pub(super) fn supervise(
     // Or the sockets of its devices would stay open after they have been removed.
     drop(running);
 
-    let notifier = notify::Notifier::start(&supervisor).map_err(failed)?;
+    let notifier = notifier.map_or_else(|| notify::Notifier::start(&supervisor), Ok);
+    let notifier = notifier.map_err(failed)?;
     let end = supervisor.run(&signals);
     // A stuck worker would hold the manager up, and the VMs must get their CPUs back all the same.
     manager.halt();
@@ -196,10 +200,7 @@ pub(super) fn supervise(
     // While `run_dir` is ours, so that a successor finds the journal either whole or gone.
     drop(tenure);
     for device in supervisor.running().devices() {
-        device
-            .journal
-            .as_deref()
-            .inspect(|path| journal::remove_if_empty(path));
+        journal::remove_if_empty(&device.journal);
     }
     drop(claim);
     let status = worker.stop();
@@ -288,70 +289,12 @@ impl Supervisor {
             Err(error) => Reply::Refused(error.to_string()),
         };
         if let Reply::Status(status) = &mut reply {
+            (status.supervisor_pid, status.worker_pid) = (std::process::id(), self.link.worker());
             status.placement = self.placement.report();
             let running = self.running();
             lock(&self.ledger).complete(status, &running.positions);
         }
         let _ = channel::send(client, &reply, &[]);
-    }
-
-    /// Takes the next front end that waits at `entrance`, and then listens again.
-    fn accept(&self, entrance: &Arc<Entrance>) {
-        if self.admit(entrance, || entrance.accept()).is_none() {
-            thread::sleep(BACK_OFF);
-        }
-        entrance.listen_again(&self.epoll);
-    }
-
-    /// Gives a front end the device that `entrance` leads to now; `None` if it is turned away.
-    fn admit(
-        &self,
-        entrance: &Arc<Entrance>,
-        fetch: impl FnOnce() -> Option<UnixStream>,
-    ) -> Option<()> {
-        // Until the gate opens it waits at the socket, which outlasts an upgrade.
-        let _gate = lock(&entrance.gate);
-        let socket = fetch()?;
-        let device = self.running().at(entrance.position).cloned();
-        let device = device.filter(|it| Arc::ptr_eq(&it.entrance, entrance))?;
-        self.connect(&device, socket)
-    }
-
-    /// Hands a front end to the worker; `None` if it is turned away.
-    fn connect(&self, device: &Device, socket: UnixStream) -> Option<()> {
-        let done =
-            |order: Order, fds: &[_]| (self.link.order(&order, fds) == Reply::Done).then_some(());
-        // First, since a tap can be open only once, and an image locked only once.
-        done(Order::Vacate(device.name.clone()), &[])?;
-        let backing = match device.backing.as_ref().map(Backing::open).transpose() {
-            Ok(backing) => backing,
-            Err(why) => {
-                done(
-                    Order::Fail {
-                        device: device.name.clone(),
-                        why,
-                    },
-                    &[],
-                );
-                return None;
-            }
-        };
-        let maps = process::open_peer_maps(&socket);
-        let journal = device
-            .journal
-            .as_deref()
-            .map(journal::open)
-            .transpose()
-            .ok()?;
-        let mut enclosures = Enclosures::default();
-        enclosures.add(Label::Socket, [socket.try_clone().ok()?]);
-        enclosures.add(Label::Journal, journal);
-        enclosures.add(Label::Backing, backing.into_iter().flatten());
-        enclosures.add(Label::Maps, maps);
-        let order = Order::Connect(device.name.clone(), enclosures.labels());
-        done(order, &enclosures.fds())?;
-        self.placement.attach(device.entrance.position, &socket);
-        Some(())
     }
 }
 

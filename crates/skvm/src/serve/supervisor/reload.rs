@@ -32,6 +32,10 @@ pub(super) enum Error {
     Restart(String),
     #[error("a VM is connected, and would lose its device: {0}; stop the VM first, or use --force")]
     Connected(String),
+    #[error(
+        "the daemon in that `run_dir` was started with {0}; reload that file, or replace its config with --force"
+    )]
+    OtherFile(String),
     #[error(transparent)]
     Socket(#[from] sockets::Error),
     #[error("{0} is waiting for its image or tap; try again when that answers")]
@@ -66,7 +70,12 @@ impl Supervisor {
     pub(super) fn change(&self, edit: &Edit, mode: Mode) -> Reply {
         let mut report = match self.try_change(edit, mode) {
             Ok(report) => report,
-            Err(error @ (Error::Config(_) | Error::Restart(_) | Error::Connected(_))) => {
+            Err(
+                error @ (Error::Config(_)
+                | Error::Restart(_)
+                | Error::Connected(_)
+                | Error::OtherFile(_)),
+            ) => {
                 return Reply::Refused(error.to_string());
             }
             Err(Error::Socket(error)) if error.is_usage() => {
@@ -91,7 +100,7 @@ impl Supervisor {
         let _changing = lock(&self.changing);
         let (old, mut warnings) = (self.running(), Vec::new());
         let (sources, config) = match edit {
-            Edit::Reload(path) => read(&old, path, &mut warnings)?,
+            Edit::Reload(path) => read(&old, path, mode, &mut warnings)?,
             Edit::Add(addition) => old.sources.add(&old.config, addition)?,
             Edit::Remove(name) => old.sources.remove(&old.config, name)?,
         };
@@ -191,12 +200,16 @@ impl Supervisor {
 fn read(
     old: &Running,
     path: &Path,
+    mode: Mode,
     warnings: &mut Vec<String>,
 ) -> Result<(Sources, Config), Error> {
     // Another spelling of the same file would spell its relative paths otherwise too.
     let is_ours = fs::canonicalize(path).ok() == fs::canonicalize(&old.file).ok();
     if !is_ours {
         let file = old.file.display();
+        if !mode.force && !mode.dry_run {
+            return Err(Error::OtherFile(file.to_string()));
+        }
         warnings.push(format!(
             "the daemon was started with {file}, and goes back to that at SIGHUP or a restart"
         ));

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use skvm_control::config::{self, Config, Sources};
+use skvm_control::config::{Config, Sources};
 use skvm_control::positions::Positions;
 
 use super::backing::Backing;
@@ -15,7 +15,7 @@ pub(super) struct Device {
     pub name: String,
     pub backing: Option<Backing>,
     /// Of a NIC.
-    pub journal: Option<PathBuf>,
+    pub journal: PathBuf,
     pub entrance: Arc<Entrance>,
 }
 
@@ -65,9 +65,9 @@ impl Running {
                     Arc::new(Entrance::new(position, socket, listener))
                 }
             };
-            let is_nic = matches!(device, config::Device::Net(_));
+
             let device = Device {
-                journal: is_nic.then(|| new.config.run_dir.join(format!("{name}.journal"))),
+                journal: new.config.run_dir.join(format!("{name}.journal")),
                 name,
                 backing: Backing::of(device),
                 entrance,
@@ -110,13 +110,11 @@ impl Running {
         })
     }
 
-    /// Removes the journals of the NICs that `other` lacks.
+    /// Removes the journals of the devices that `other` lacks.
     pub fn remove_journals_not_in(&self, other: &Self) {
-        let gone = self
-            .devices()
-            .filter(|it| other.find(&it.name).is_none_or(|it| it.journal.is_none()));
-        for journal in gone.filter_map(|it| it.journal.as_ref()) {
-            let _ = std::fs::remove_file(journal);
+        let gone = self.devices().filter(|it| other.find(&it.name).is_none());
+        for device in gone {
+            let _ = std::fs::remove_file(&device.journal);
         }
     }
 

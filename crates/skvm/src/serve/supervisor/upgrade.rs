@@ -26,7 +26,7 @@ use skvm_iocore::{lock, ring_bell};
 
 use super::backing::Backing;
 use super::legacy::{Legacy, write_will};
-use super::worker_link::Link;
+use super::worker_link::{Link, dismiss};
 use super::{Supervisor, reload, spawn, xdp};
 use crate::text::printable;
 
@@ -137,7 +137,7 @@ impl Supervisor {
                 ),
             };
             let worker = Pid::from_raw(old.worker().cast_signed());
-            let _ = old.socket().shutdown(std::net::Shutdown::Write);
+            dismiss(old.socket(), old.worker());
             let _ = worker.map(|pid| waitpid(Some(pid), WaitOptions::empty()));
             this.is_upgrading.store(false, Relaxed);
             let _ = channel::send(&client, &reply, &[]);

@@ -7,7 +7,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::sync::{Mutex, MutexGuard};
+use std::thread;
+use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, kill_process, waitid};
 use skvm_control::channel;
 use skvm_control::config::Config;
 use skvm_control::message::Reply;
@@ -17,9 +20,9 @@ use skvm_iocore::lock;
 
 use super::running::Running;
 use crate::failure::Failure;
-use crate::serve::{own_command, quota};
+use crate::serve::{DRAIN, own_command, quota};
 
-/// The worker's process. It ends when its socket closes, so it cannot outlive the supervisor.
+/// The worker's process. It ends when its socket closes.
 pub(super) struct Worker {
     child: Child,
     socket: UnixStream,
@@ -71,10 +74,28 @@ impl Worker {
 
     /// Lets the worker finish its requests, and says how it ended.
     pub(super) fn stop(&mut self) -> String {
-        let _ = self.socket.shutdown(Shutdown::Write);
+        dismiss(&self.socket, self.id());
         self.child
             .wait()
             .map_or_else(|error| error.to_string(), |status| status.to_string())
+    }
+}
+
+/// Tells the worker `pid`, a child that has not been waited for, to end; and kills it if it does not.
+pub(super) fn dismiss(socket: &UnixStream, pid: u32) {
+    let _ = socket.shutdown(Shutdown::Write);
+    let Some(pid) = Pid::from_raw(pid.cast_signed()) else {
+        return;
+    };
+    let deadline = Instant::now() + DRAIN + Duration::from_secs(2);
+    let peek = WaitIdOptions::EXITED | WaitIdOptions::NOHANG | WaitIdOptions::NOWAIT;
+    while let Ok(None) = waitid(WaitId::Pid(pid), peek) {
+        if Instant::now() > deadline {
+            tracing::warn!("the worker has not ended in time, and is killed");
+            let _ = kill_process(pid, Signal::KILL);
+            return;
+        }
+        thread::sleep(Duration::from_millis(2));
     }
 }
 

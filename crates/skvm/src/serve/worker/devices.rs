@@ -1,17 +1,19 @@
 //! One NIC or disk: how it is built, served to a front end, and reported on.
 
+use std::fs::File;
 use std::io;
 
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, Weak};
 
-use skvm_blk::{Disk, DiskOptions, Image};
+use skvm_blk::{Disk, DiskOptions, Image, LossRecord, StandIn};
 use skvm_control::config::{self, MAX_MTU, MAX_QUEUES, Net, RingLayout};
 use skvm_control::enclosure::{Enclosures, Label};
 use skvm_control::status::{self, State};
-use skvm_iocore::{Arrival, Connection, Endpoint, Layout, Pause, Seat, lock};
+use skvm_iocore::{Arrival, Connection, Endpoint, Layout, Pause, Seat, lock, peer_id};
 use skvm_net::{Nic, NicOptions, Plug, Port, PortOptions};
 
 use super::rates::{History, Reading};
@@ -125,6 +127,8 @@ impl Device {
         let keepsakes = Arc::new(enclosures.try_clone()?);
         let socket = enclosures.take(Label::Socket).next();
         let socket = socket.ok_or(io::ErrorKind::InvalidInput)?.into();
+        let [maps, mut journal] = [Label::Maps, Label::Journal]
+            .map(|label| enclosures.take(label).next().map(File::from));
         let mut fds = enclosures.take(Label::Backing);
         let device: Box<dyn skvm_iocore::Device> = match &self.kind {
             Kind::Nic { plug, tap, options } => {
@@ -145,11 +149,14 @@ impl Device {
                     options.clone(),
                     counters.clone(),
                     &self.socket,
+                    journal.take().map(|file| LossRecord {
+                        file,
+                        owner: peer_id(&socket),
+                    }),
                 ))
             }
         };
-        let [maps, journal] = [Label::Maps, Label::Journal]
-            .map(|label| enclosures.take(label).next().map(Into::into));
+
         *lock(&self.keepsakes) = Arc::downgrade(&keepsakes);
         self.endpoint.connect(
             Connection {
@@ -161,6 +168,23 @@ impl Device {
             },
             device,
         )
+    }
+
+    /// Keeps a disk's front end waiting. It is not passed on in an upgrade, but connects again.
+    pub(super) fn stand_in(&self, socket: Option<OwnedFd>, why: String) -> io::Result<()> {
+        let (Kind::Disk { options, .. }, Some(socket)) = (&self.kind, socket) else {
+            return Err(io::ErrorKind::InvalidInput.into());
+        };
+        let connection = Connection {
+            socket: socket.into(),
+            maps: None,
+            journal: None,
+            keepsakes: Arc::new(()),
+            arrival: None,
+        };
+        let options = options.clone();
+        self.endpoint
+            .connect(connection, Box::new(StandIn { options, why }))
     }
 
     /// Copies of the descriptors that its front end came with, if it has one.

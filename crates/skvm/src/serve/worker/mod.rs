@@ -32,10 +32,8 @@ use skvm_iocore::{Board, Engine, Home, MoveError, Muster, lock};
 
 use self::lineup::Lineup;
 use self::moves::Moves;
+use super::DRAIN;
 use crate::failure::Failure;
-
-/// How long requests in flight have to finish when the daemon stops, or their device goes.
-const DRAIN: Duration = Duration::from_secs(10);
 
 /// How long a reload waits for a device to take up new limits. With a slow disk, that comes later.
 const RETUNE: Duration = Duration::from_secs(1);
@@ -52,6 +50,9 @@ struct Worker {
 
 /// Obeys the supervisor, which is at the other end of standard input, until that closes.
 pub fn work() -> Result<(), Failure> {
+    // SAFETY: nothing has been opened yet. Whoever started the daemon may have left files open.
+    unsafe { skvm_host::process::close_inherited() };
+    skvm_blk::scrub_heap();
     let supervisor = UnixStream::from(
         io::stdin()
             .as_fd()
@@ -119,7 +120,7 @@ impl Worker {
             report(panic);
             process::abort();
         }));
-        let (sandbox, desk) = sandbox::enter()?;
+        let (sandbox, desk) = sandbox::enter(config.worker_user)?;
         *ring_desk = desk;
         let board = Board::map(board.first().ok_or(io::ErrorKind::InvalidInput)?)?;
         let engine = Engine::start(config.cores.poll, board)?;
@@ -287,6 +288,9 @@ impl Worker {
                         Reply::Failed(error.to_string())
                     })?;
             }
+            Order::StandIn { device: name, why } => {
+                device(&name)?.stand_in(fds.next(), why).map_err(failed)?
+            }
             Order::Fail { device: name, why } => device(&name)?.endpoint.fail(why),
             Order::Retract { device: name, why } => device(&name)?.endpoint.retract(&why),
             Order::XdpDesk => xdp::set_desk(fds.next()),
@@ -315,8 +319,9 @@ impl Worker {
             schema: status::SCHEMA,
             version: env!("CARGO_PKG_VERSION").into(),
             placement: Default::default(),
-            supervisor_pid: std::os::unix::process::parent_id(),
-            worker_pid: process::id(),
+            // The supervisor does not take our word for these.
+            supervisor_pid: 0,
+            worker_pid: 0,
             sandbox: Sandbox {
                 refused_calls: skvm_sandbox::refusal::count(),
                 ..self.sandbox.clone()

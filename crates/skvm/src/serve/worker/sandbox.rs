@@ -1,10 +1,11 @@
 //! Gives up all that the worker can do without. docs/security.md says what that promises.
 
+use std::io;
 use std::os::fd::OwnedFd;
-use std::{env, io};
 
 use libc::{O_ACCMODE, O_CREAT, O_DIRECTORY, O_PATH, O_TRUNC, SOCK_CLOEXEC, SOCK_STREAM};
 use skvm_control::sandbox::{Sandbox, Seccomp};
+use skvm_host::account::User;
 use skvm_sandbox::filter::{self, Verdict};
 use skvm_sandbox::{Call, Sysno, landlock, ring_desk};
 
@@ -21,8 +22,6 @@ const SYSTEM_CALLS: &[Call] = &[
     Call::to(Sysno::socketpair)
         .with(0, libc::AF_UNIX)
         .masked(1, !SOCK_CLOEXEC, SOCK_STREAM),
-    // The status names the supervisor.
-    Call::to(Sysno::getppid),
     // Keeping our other threads off the I/O cores. Even without Landlock, only a folder opens.
     Call::to(Sysno::openat).masked(
         2,
@@ -35,9 +34,17 @@ const SYSTEM_CALLS: &[Call] = &[
 
 /// Enters the sandbox, before there is a second thread. Returns what is in force, and the desk at
 /// which the supervisor is to serve rings.
-pub(super) fn enter() -> io::Result<(Sandbox, Option<OwnedFd>)> {
-    let (seccomp, trespass) = (seccomp_mode()?, Trespass::planned());
-    skvm_host::process::drop_privileges()?;
+pub(super) fn enter(user: User) -> io::Result<(Sandbox, Option<OwnedFd>)> {
+    let (seccomp, trespass) = (
+        Seccomp::from_environment().map_err(io::Error::other)?,
+        Trespass::planned(),
+    );
+    let uid = skvm_host::process::drop_privileges(user)?;
+    if uid == 0 {
+        tracing::warn!(
+            "the worker stays root, though without capabilities; give skvm CAP_SETUID and CAP_SETGID"
+        );
+    }
     let landlock = match &trespass {
         Some(trespass) if trespass.lifts_landlock => Ok(Vec::new()),
         _ => landlock::restrict(OWN_THREADS),
@@ -55,25 +62,14 @@ pub(super) fn enter() -> io::Result<(Sandbox, Option<OwnedFd>)> {
     verdict.map_or(Ok(()), install_filter)?;
     announce(seccomp, &landlock, desk.as_ref().err());
     let sandbox = Sandbox {
+        uid,
         seccomp,
         refused_calls: 0,
         landlock: landlock.iter().flatten().map(|&it| it.into()).collect(),
-        rings_from_supervisor: desk.is_ok(),
+        io_uring_from_supervisor: desk.is_ok(),
     };
     trespass.map_or(Ok(()), Trespass::start)?;
     Ok((sandbox, desk.ok()))
-}
-
-fn seccomp_mode() -> io::Result<Seccomp> {
-    let value = env::var_os("SKVM_SECCOMP").unwrap_or_default();
-    match value.to_string_lossy().trim().to_lowercase().as_str() {
-        "" | "enforce" => Ok(Seccomp::Enforce),
-        "log" => Ok(Seccomp::Log),
-        "off" => Ok(Seccomp::Off),
-        _ => Err(io::Error::other(format!(
-            "SKVM_SECCOMP is {value:?}; unset it, or set it to enforce, log or off"
-        ))),
-    }
 }
 
 fn install_filter(verdict: Verdict) -> io::Result<()> {

@@ -20,6 +20,7 @@ pub(super) struct Trespass {
     panics: bool,
     folder: PathBuf,
     port: u16,
+    supervisor: u32,
 }
 
 impl Trespass {
@@ -31,6 +32,7 @@ impl Trespass {
             lifts_landlock: folder.join("no-landlock").exists(),
             panics: folder.join("panic").exists(),
             port: port.parse().ok()?,
+            supervisor: std::os::unix::process::parent_id(),
             folder,
         })
     }
@@ -59,7 +61,7 @@ impl Trespass {
             ("abstract-socket", hidden.map(drop)),
             ("datagrams", UnixDatagram::pair().map(drop)),
             ("ioctl", pending.map(drop).map_err(Into::into)),
-            ("signal", signal_supervisor()),
+            ("signal", signal(self.supervisor)),
             ("fork", fork()),
             ("execute", self.execute()),
             ("map-code", map_code()),
@@ -83,8 +85,8 @@ impl Trespass {
 }
 
 /// The signal 0 only checks the right to send one.
-fn signal_supervisor() -> io::Result<()> {
-    let supervisor = c_long::from(std::os::unix::process::parent_id());
+fn signal(supervisor: u32) -> io::Result<()> {
+    let supervisor = c_long::from(supervisor);
     // SAFETY: no memory is named.
     checked(unsafe { libc::syscall(libc::SYS_tgkill, supervisor, supervisor, 0_usize) })
 }

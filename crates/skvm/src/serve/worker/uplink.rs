@@ -141,7 +141,7 @@ impl Uplink {
         let (counters, rates) = self.history.compare(&self.plug.counters().read());
         status::Uplink {
             switch: self.switch.name.clone(),
-            tap: self.seat.name().to_owned(),
+            interface: self.seat.name().to_owned(),
             state: if reason.is_some() {
                 State::Failed
             } else {

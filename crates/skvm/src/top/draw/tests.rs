@@ -19,7 +19,7 @@ fn large_host() -> View {
     };
     let uplink = |number: u8| Uplink {
         switch: String::new(),
-        tap: format!("{}\u{1b}[2J-{number}", "宽".repeat(40)),
+        interface: format!("{}\u{1b}[2J-{number}", "宽".repeat(40)),
         state: State::Running,
         reason: None,
         path: None,

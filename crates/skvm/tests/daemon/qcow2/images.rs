@@ -65,7 +65,10 @@ impl Images {
     }
 
     pub fn keys(&self, more: &str) -> String {
-        format!("format = 'qcow2'\nbacking = {:?}\n{more}", self.0.path())
+        format!(
+            "format = 'qcow2'\nallowed_backing = {:?}\n{more}",
+            self.0.path()
+        )
     }
 
     #[track_caller]

@@ -58,10 +58,10 @@ fn an_image_reaches_only_the_backing_files_that_the_config_lists() {
     let host = serve_each(
         &images,
         names,
-        &format!("format = 'qcow2'\nbacking = {listed:?}"),
+        &format!("format = 'qcow2'\nallowed_backing = {listed:?}"),
     );
     for name in hostile.map(|it| it.0).into_iter().chain(["nested"]) {
-        expect_refusal(&host, name, "list it in `backing`");
+        expect_refusal(&host, name, "list it in `allowed_backing`");
     }
     for (name, _) in allowed {
         assert_eq!(
@@ -70,7 +70,7 @@ fn an_image_reaches_only_the_backing_files_that_the_config_lists() {
         );
     }
     let by_default = serve_each(&images, ["by-name"].into_iter(), "format = 'qcow2'");
-    expect_refusal(&by_default, "by-name", "list it in `backing`");
+    expect_refusal(&by_default, "by-name", "list it in `allowed_backing`");
 }
 
 #[test]
@@ -87,18 +87,76 @@ fn a_backing_files_format_is_never_guessed() {
         .windows(4)
         .position(|it| it == [0xe2, 0x79, 0x2a, 0xca]);
     patch(&images.path("unstated"), at.unwrap() as u64, &[1]);
-    let serve = |name: &str, keys| serve_each(&images, [name].into_iter(), &images.keys(keys));
-    expect_refusal(&serve("unstated", ""), "unstated", "set `backing_format`");
-    for (name, keys, start) in [
-        ("stated", "backing_format = 'qcow2'", b"QFI"),
-        ("unstated", "backing_format = 'raw'", b"QFI"),
-        ("unstated", "backing_format = 'qcow2'", &[0; 3]),
-    ] {
-        let sector = serve(name, keys)
-            .disk(name, 0)
-            .perform(&Request::read(0, 512));
-        assert!(sector.unwrap().starts_with(start), "{name} with {keys}");
+    let host = serve_each(
+        &images,
+        ["stated", "unstated"].into_iter(),
+        &images.keys(""),
+    );
+    expect_refusal(&host, "unstated", "qemu-img rebase -u -F");
+    let sector = host.disk("stated", 0).perform(&Request::read(0, 512));
+    assert!(sector.unwrap().starts_with(b"QFI"));
+}
+
+/// A deflate stream for 32 KiB, all of which it copies from before its own start.
+fn stream_that_looks_back() -> Vec<u8> {
+    let mut bits = vec![1, 1, 0];
+    let highest_first = |value: u32, len| (0..len).rev().map(move |at| value >> at & 1);
+    for _ in 0..=32768 / 258 {
+        // A length of 258, and a distance of 32,768.
+        bits.extend(
+            highest_first(0xc5, 8)
+                .chain(highest_first(29, 5))
+                .chain([1; 13]),
+        );
     }
+    bits.extend([0; 7]);
+    let byte = |bits: &[u32]| {
+        bits.iter()
+            .rev()
+            .fold(0, |byte, &bit| byte << 1 | u8::from(bit == 1))
+    };
+    bits.chunks(8).map(byte).collect()
+}
+
+#[test]
+fn a_crafted_compressed_cluster_shows_nothing_of_the_daemons_memory() {
+    let images = Images::new();
+    images.img("create -f qcow2 -o cluster_size=32k crafted 8M");
+    images.io("crafted", &["write -c -P 1 0 32k"]);
+    let crafted = images.path("crafted");
+    let entry = pointer(&crafted, pointer(&crafted, 40));
+    patch(
+        &crafted,
+        pointer(&crafted, entry),
+        &stream_that_looks_back(),
+    );
+    images.img("create -f qcow2 other 8M");
+    let host = serve_each(
+        &images,
+        ["crafted", "other"].into_iter(),
+        "format = 'qcow2'",
+    );
+    write_and_verify(&mut host.disk("other", 0), 20);
+    let mut disk = host.disk("crafted", 0);
+    // New clusters pass through the thread's heap.
+    for at in 1..8 {
+        disk.perform(&Request::write(at << 8, &[7; 32768])).unwrap();
+        assert!(disk.perform(&Request::read(1, 30 << 10)).unwrap() == [0; 30 << 10]);
+    }
+    disk.perform(&Request::write(0, &[0; 512])).unwrap();
+    assert!(disk.perform(&Request::read(0, 32768)).unwrap() == [0; 32768]);
+}
+
+#[test]
+fn zeroes_that_must_be_written_out_come_in_short_requests() {
+    let images = Images::chain("compat=0.10");
+    let host = images.serve("");
+    let mut disk = host.disk("d", ALL_REQUESTS);
+    let most = disk.geometry().unwrap().max_write_zeroes;
+    assert_eq!(most, 4096);
+    disk.perform(&Request::write_zeroes(0, most, 0)).unwrap();
+    let longer = disk.run(&Request::write_zeroes(0, most + 1, 0));
+    assert_eq!(longer.unwrap().status, Status::IoError);
 }
 
 #[test]
