@@ -2,6 +2,7 @@
 //! fields may be added, but never renamed or removed.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -32,7 +33,7 @@ pub struct Status {
     pub worker_pid: u32,
     /// The polling cores. Empty when each device has a thread of its own.
     pub io_cores: Vec<IoCore>,
-    /// NICs, then disks, each in the config's order.
+    /// NICs, disks, then RDMA adapters, each in the config's order.
     pub devices: Vec<Device>,
     /// The switches' uplinks.
     pub uplinks: Vec<Uplink>,
@@ -73,7 +74,9 @@ pub enum Kind {
     /// A `[[net]]` of the config.
     Net,
     /// A `[[disk]]` of the config.
-    Disk,
+Disk,
+/// An `[[rdma]]` of the config.
+Rdma,
 }
 
 /// How a device or an uplink is doing.
@@ -92,7 +95,7 @@ pub enum State {
     Failed,
 }
 
-/// One NIC or disk.
+/// One NIC, disk or RDMA adapter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Device {
     /// Its name in the config.
@@ -115,13 +118,30 @@ pub struct Device {
     pub direct: Option<bool>,
     /// For a connected NIC that is on no switch, how it is joined to the host.
     pub path: Option<Path>,
-    /// Its counters.
-    pub counters: Counters,
-    /// Their rates.
-    pub rates: Rates,
-    /// What serving it takes.
+    /// For an RDMA adapter, what its guest has now.
+pub rdma: Option<Rdma>,
+/// Its counters.
+ pub counters: Counters,
+ /// Their rates.
+ pub rates: Rates,
+ /// What serving it takes.
     #[serde(flatten)]
     pub service: Service,
+}
+
+/// What a guest has on its RDMA adapter.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Rdma {
+/// Its network.
+pub network: String,
+/// The addresses at which it is reached.
+pub addresses: Vec<IpAddr>,
+/// Those that it asked for, and that it may not have or another has.
+pub refused_addresses: Vec<IpAddr>,
+/// Its queue pairs.
+pub queue_pairs: usize,
+/// Its memory regions.
+pub memory_regions: usize,
 }
 
 /// A switch's tap, macvtap or card.

@@ -16,7 +16,7 @@ use crate::reload::Options;
 /// Change one device of a running daemon
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Add a NIC or a disk, without editing the config
+    /// Add a NIC, a disk or an RDMA adapter, without editing the config
     ///
     /// The command returns once QEMU can connect. To add the same device again changes nothing,
     /// and to add it with other keys changes it. It is kept in run_dir, so it outlasts reloads and
@@ -27,11 +27,11 @@ pub enum Command {
         #[command(flatten)]
         options: Options,
         /// What it is
-        #[arg(value_name = "net|disk", value_parser = kind)]
+        #[arg(value_name = "net|disk|rdma", value_parser = kind)]
         kind: DeviceKind,
         /// Its name
         name: String,
-        /// Any key of a [[net]] or a [[disk]]. A NIC needs `mac`, and a disk `path`
+        /// Any key of its table. A NIC needs `mac`, and a disk `path`
         #[arg(value_name = "KEY=VALUE", value_parser = key)]
         keys: Vec<(String, String)>,
     },
@@ -133,7 +133,8 @@ fn kind(text: &str) -> Result<DeviceKind, &'static str> {
     match text.to_ascii_lowercase().as_str() {
         "net" => Ok(DeviceKind::Net),
         "disk" => Ok(DeviceKind::Disk),
-        _ => Err("expected `net` or `disk`"),
+"rdma" => Ok(DeviceKind::Rdma),
+        _ => Err("expected `net`, `disk` or `rdma`"),
     }
 }
 

@@ -19,6 +19,7 @@ mod packed;
 mod queue;
 mod recovery;
 mod sigbus;
+mod span;
 mod split;
 mod system_calls;
 pub mod word;
@@ -35,6 +36,7 @@ pub use layout::Layout;
 pub use memory::{GuestMemory, MAX_REGIONS, Region, RegionSpec};
 pub use queue::{MAX_STAGED, Queue, QueueSpec};
 pub use recovery::{Keeper, recover};
+pub use span::{Span, Update};
 pub use system_calls::SYSTEM_CALLS;
 pub use vm_memory::GuestAddress;
 

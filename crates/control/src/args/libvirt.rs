@@ -38,16 +38,17 @@ pub fn libvirt(config: &Config, names: &[&str], options: &Options) -> Result<Str
                     vectors = property("vectors", options.emulated.then_some(0)),
                 );
             }
-            Device::Disk(disk) if disk.connect.is_some() => {
-                return Err(Error::DiskConnects(disk.name.clone()));
+            _ if device.connect().is_some() => {
+return Err(Error::DiskConnects(device.name().to_owned()));
             }
-            Device::Disk(disk) => {
+            Device::Disk(_) | Device::Rdma(_) => {
+let (queues, ring) = device.as_drive();
                 devices += &format!(
                     include_str!("templates/disk.xml"),
                     id = id,
                     socket = socket,
-                    queues = disk.queues.unwrap_or(1),
-                    packed = packed(disk.ring),
+                    queues = queues,
+packed = packed(ring),
                     letters = drive_letters(disks),
                 );
                 disks += 1;

@@ -1,7 +1,7 @@
 //! Arguments for `qemu-system-x86_64`.
 
 use super::{Device, Error, Options, QemuVersion, are_lending, rx_queue_size, select};
-use crate::config::{Config, Disk, Net, RingLayout};
+use crate::config::{Config, Net, RingLayout};
 
 /// This release brought `reconnect-ms`; 10.2 dropped `reconnect`.
 const HAS_RECONNECT_MS: QemuVersion = QemuVersion(9, 2);
@@ -31,7 +31,7 @@ pub fn qemu(config: &Config, names: &[&str], options: &Options) -> Result<Vec<St
                 pairs.push(("-netdev", netdev));
                 pairs.push(("-device", nic(net, &id, options)));
             }
-            Device::Disk(disk) => pairs.push(("-device", drive(disk, &id))),
+            Device::Disk(_) | Device::Rdma(_) => pairs.push(("-device", drive(device, &id))),
         }
     }
     // Placement knows vCPU threads by their names. QEMU merges this into any other `-name`.
@@ -93,8 +93,9 @@ fn nic(net: &Net, id: &str, options: &Options) -> String {
     device + packed(net.ring)
 }
 
-fn drive(disk: &Disk, id: &str) -> String {
-    let (queues, packed) = (disk.queues.unwrap_or(1), packed(disk.ring));
+fn drive(device: Device<'_>, id: &str) -> String {
+let (queues, ring) = device.as_drive();
+let packed = packed(ring);
     format!("vhost-user-blk-pci,id={id},chardev={id},num-queues={queues}{packed}")
 }
 

@@ -4,10 +4,10 @@ use std::collections::{BTreeSet, HashSet};
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
-use super::table::{DISK, NET, SWITCH, Table, Unique, Value};
+use super::table::{DISK, NET, RDMA, SWITCH, Table, Unique, Value};
 use super::{
     Config, Disk, Error, Format, Link, MAX_DEVICES, MAX_MTU, MAX_QUEUES, MAX_SWITCHES, Mac, Net,
-    OnError, Problem, RingLayout, Switch, UplinkKind, share, uplink,
+    OnError, Problem, RingLayout, Switch, UplinkKind, rdma, share, uplink,
 };
 use crate::spelling::nearest;
 
@@ -42,10 +42,11 @@ pub(super) fn add_all<'a>(
         macs_on_link: Unique::new("MAC address"),
     };
     config.switches = taken.switches(switches)?;
-    (config.nets, config.disks) = (Vec::new(), Vec::new());
+    (config.nets, config.disks, config.rdmas) = Default::default();
     let nets = Table::gather(devices, "net", &NET)?;
     let disks = Table::gather(devices, "disk", &DISK)?;
-    if let Some(table) = nets.iter().chain(&disks).nth(MAX_DEVICES) {
+    let rdmas = Table::gather(devices, "rdma", &RDMA)?;
+if let Some(table) = nets.iter().chain(&disks).chain(&rdmas).nth(MAX_DEVICES) {
         return Err(table.mistake(Problem::TooManyDevices));
     }
     for table in nets {
@@ -55,7 +56,11 @@ pub(super) fn add_all<'a>(
     for table in disks {
         let name = taken.name(table, config)?;
         config.disks.push(disk(table, name)?);
-    }
+}
+for table in rdmas {
+let name = taken.name(table, config)?;
+config.rdmas.push(rdma::read(table, name)?);
+}
     Ok(())
 }
 

@@ -7,6 +7,7 @@ mod mac;
 mod metrics;
 mod parse;
 mod placement;
+mod rdma;
 mod share;
 mod source;
 mod sources;
@@ -27,6 +28,7 @@ pub use self::error::{Error, Problem};
 pub use self::mac::{Mac, MacError};
 pub use self::metrics::Metrics;
 pub use self::placement::{Placement, Scope};
+pub use self::rdma::{Prefix, Rdma};
 pub use self::share::Share;
 pub use self::sources::Sources;
 pub use self::uplink::{CardQueue, UplinkKind};
@@ -38,7 +40,7 @@ pub const VERSION: u32 = 1;
 pub const COMPAT: u32 = 1;
 /// The most bytes in all the files of a config.
 pub const MAX_FILE_LEN: usize = 4 << 20;
-/// The most NICs and disks, together.
+/// The most devices, of all kinds together.
 pub const MAX_DEVICES: usize = 4096;
 /// The most switches.
 pub const MAX_SWITCHES: usize = 4096;
@@ -76,6 +78,8 @@ pub struct Config {
     pub nets: Vec<Net>,
     /// The disks.
     pub disks: Vec<Disk>,
+/// The RDMA adapters.
+pub rdmas: Vec<Rdma>,
 }
 
 impl Config {
@@ -98,10 +102,11 @@ impl Config {
         Some(parse::salvage_run_dir(&source)?.join(CONTROL))
     }
 
-    /// The NICs, then the disks.
+    /// The NICs, then the disks, then the RDMA adapters.
     pub fn devices(&self) -> impl Iterator<Item = Device<'_>> {
         let nets = self.nets.iter().map(Device::Net);
-        nets.chain(self.disks.iter().map(Device::Disk))
+        let disks = self.disks.iter().map(Device::Disk);
+nets.chain(disks).chain(self.rdmas.iter().map(Device::Rdma))
     }
 
     /// Where `device` and its front end meet.
@@ -121,13 +126,15 @@ impl Config {
     }
 }
 
-/// A NIC or a disk.
+/// A NIC, a disk or an RDMA adapter.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Device<'a> {
     /// A `[[net]]`.
     Net(&'a Net),
     /// A `[[disk]]`.
     Disk(&'a Disk),
+/// An `[[rdma]]`.
+Rdma(&'a Rdma),
 }
 
 impl<'a> Device<'a> {
@@ -136,6 +143,7 @@ impl<'a> Device<'a> {
         match self {
             Self::Net(net) => &net.name,
             Self::Disk(disk) => &disk.name,
+Self::Rdma(rdma) => &rdma.name,
         }
     }
 
@@ -144,6 +152,7 @@ impl<'a> Device<'a> {
         match self {
             Self::Net(net) => net.share,
             Self::Disk(disk) => disk.share,
+Self::Rdma(rdma) => rdma.share,
         }
     }
 
@@ -152,6 +161,7 @@ impl<'a> Device<'a> {
         match self {
             Self::Net(net) => net.connect.as_deref(),
             Self::Disk(disk) => disk.connect.as_deref(),
+Self::Rdma(rdma) => rdma.connect.as_deref(),
         }
     }
 }

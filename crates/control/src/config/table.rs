@@ -38,11 +38,12 @@ pub(super) const TOP: Section = Section {
         "switch",
         "net",
         "disk",
-    ],
+"rdma",
+],
 };
 pub(super) const DROP_IN: Section = Section {
     header: "",
-    keys: &["version", "vm", "switch", "net", "disk"],
+    keys: &["version", "vm", "switch", "net", "disk", "rdma"],
 };
 pub(super) const CORES: Section = Section {
     header: "[cores]",
@@ -112,12 +113,17 @@ pub(super) const DISK: Section = Section {
     ],
 };
 
+pub(super) const RDMA: Section = Section {
+header: "[[rdma]]",
+keys: &["name", "connect", "network", "mac", "addresses", "max_queue_pairs", "max_memory_regions", "max_extents", "weight", "max_operations_per_second", "max_bytes_per_second"],
+};
+
 impl Section {
     fn explain_unknown(&self, key: &str) -> Problem {
         if self.header.is_empty() && TOP.keys.contains(&key) {
             return Problem::Misplaced("to the main config file".to_owned());
         }
-        let mut sections = [NET, DISK, CORES, PLACEMENT, METRICS, SWITCH, VM, TOP].into_iter();
+        let mut sections = [NET, DISK, RDMA, CORES, PLACEMENT, METRICS, SWITCH, VM, TOP].into_iter();
         if let Some(home) = sections.find(|section| section.keys.contains(&key)) {
             return Problem::Misplaced(match home.header {
                 "" => "above the first table".to_owned(),

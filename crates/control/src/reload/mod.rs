@@ -18,11 +18,12 @@ use crate::config::{Config, Device};
 pub const SCHEMA: u32 = 1;
 
 /// The keys of a device that change under its front end. Any other makes it a new device.
-const LIVE: [&str; 11] = [
+const LIVE: [&str; 12] = [
     "weight",
     "max_tx_packets_per_second",
     "max_tx_bytes_per_second",
     "max_iops",
+"max_operations_per_second",
     "max_bytes_per_second",
     "switch",
     "vlan",
@@ -99,7 +100,7 @@ pub struct KeyChange {
 impl Change {
     /// Whether it is about a NIC or a disk.
     pub fn is_of_device(&self) -> bool {
-        matches!(self.kind.as_str(), "net" | "disk")
+        matches!(self.kind.as_str(), "net" | "disk" | "rdma")
     }
 
     /// Whether it closes a device.

@@ -1,5 +1,7 @@
 //! A NIC, a disk or an uplink, in the terms that all three share.
 
+use std::net::IpAddr;
+
 use skvm_control::config::RingLayout;
 use skvm_control::status::{Counters, Kind, Path, PathKind, Rates, Service, State, Status};
 use skvm_host::cpu::{self, Cpu};
@@ -8,7 +10,7 @@ use skvm_host::cpu::{self, Cpu};
 pub struct Row<'a> {
     /// A device's name, or an uplink's tap.
     pub name: &'a str,
-    /// `net`, `disk` or `uplink`.
+    /// `net`, `disk`, `rdma` or `uplink`.
     pub kind: &'static str,
     /// How it is doing.
     pub state: State,
@@ -22,6 +24,7 @@ pub struct Row<'a> {
     path: Option<&'a Path>,
     rings: Option<(usize, RingLayout)>,
     rates: &'a Rates,
+refused_addresses: &'a [IpAddr],
 }
 
 impl<'a> Row<'a> {
@@ -32,6 +35,7 @@ impl<'a> Row<'a> {
             kind: match it.kind {
                 Kind::Net => "net",
                 Kind::Disk => "disk",
+Kind::Rdma => "rdma",
             },
             state: it.state,
             cpus: &it.cpus,
@@ -39,7 +43,8 @@ impl<'a> Row<'a> {
             service: it.service,
             reason: it.reason.as_deref(),
             path: it.path.as_ref(),
-            rings: it.ring.map(|layout| (it.virtqueues, layout)),
+            refused_addresses: it.rdma.as_ref().map_or(&[], |it| &it.refused_addresses),
+rings: it.ring.map(|layout| (it.virtqueues, layout)),
             rates: &it.rates,
         });
         let uplinks = status.uplinks.iter().map(|it| Self {
@@ -52,6 +57,7 @@ impl<'a> Row<'a> {
             reason: it.reason.as_deref(),
             path: it.path.as_ref(),
             rings: None,
+refused_addresses: &[],
             rates: &it.rates,
         });
         devices.chain(uplinks).collect()
@@ -59,13 +65,13 @@ impl<'a> Row<'a> {
 
     /// Frames received and sent, or reads and writes.
     pub fn totals(&self) -> [u64; 2] {
-        let names = self.pick(["rx_packets", "tx_packets"], ["reads", "writes"]);
+        let names = self.operations();
         names.map(|name| self.counters.get(name).copied().unwrap_or(0))
     }
 
     /// The same, each second.
     pub fn rates(&self) -> [f64; 2] {
-        let names = self.pick(["rx_packets", "tx_packets"], ["reads", "writes"]);
+        let names = self.operations();
         names.map(|name| self.rate(name))
     }
 
@@ -115,6 +121,7 @@ impl<'a> Row<'a> {
         let troubles = [
             self.reason.map(str::to_owned),
             self.path.and_then(xdp_words),
+refusal_words(self.refused_addresses),
             (self.service.limited).then(|| "held back by a limit".to_owned()),
             (self.service.throttled).then(|| "its VM is throttled".to_owned()),
             (!counts.is_empty()).then(|| counts.join(", ")),
@@ -122,7 +129,14 @@ impl<'a> Row<'a> {
         troubles.into_iter().flatten().collect()
     }
 
-    fn pick<T>(&self, frames: T, requests: T) -> T {
+    fn operations(&self) -> [&'static str; 2] {
+match self.kind {
+"rdma" => ["rx_messages", "tx_messages"],
+_ => self.pick(["rx_packets", "tx_packets"], ["reads", "writes"]),
+}
+}
+
+fn pick<T>(&self, frames: T, requests: T) -> T {
         if self.kind == "disk" {
             requests
         } else {
@@ -133,6 +147,13 @@ impl<'a> Row<'a> {
     fn rate(&self, name: &str) -> f64 {
         self.rates.get(name).copied().unwrap_or(0.0)
     }
+}
+
+/// Every guest asks for a link-local address, which few configs list.
+fn refusal_words(addresses: &[IpAddr]) -> Option<String> {
+let is_link_local = |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
+let address = addresses.iter().find(|it| !is_link_local(it))?;
+Some(format!("its address {address} is another's, or is not in `addresses`"))
 }
 
 /// What an AF_XDP path really is, which depends on the guest and on the card's driver.
@@ -158,7 +179,7 @@ fn xdp_words(path: &Path) -> Option<String> {
 
 /// Whether `counter` counts dropped frames or failed requests.
 fn is_loss(counter: &str) -> bool {
-    counter.contains("_dropped_") || counter == "errors"
+    counter.contains("dropped_") || counter == "errors"
 }
 
 /// The word for `state`, as the JSON has it.

@@ -160,11 +160,8 @@ fn keep(path: &Path) -> io::Result<()> {
 /// A device that has moved to skvm shows in its VM no more, so only the config at `path` knows it.
 fn refuse_to_drop_devices(path: &Path, new: &Config) -> Result<(), Failure> {
     let names = |config: &Config| -> Vec<String> {
-        let nets = config.nets.iter().map(|net| &net.name);
-        nets.chain(config.disks.iter().map(|disk| &disk.name))
-            .cloned()
-            .collect()
-    };
+        config.devices().map(|it| it.name().to_owned()).collect()
+};
     let old = path
         .is_file()
         .then(|| Config::load_alone(path).ok())

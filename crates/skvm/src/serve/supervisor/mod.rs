@@ -172,9 +172,10 @@ pub(super) fn supervise(
     supervisor.start_dialer().map_err(failed)?;
     supervisor.reload_on(hangups).map_err(failed)?;
     tracing::info!(
-        "serving {} NICs and {} disks in {}, {}",
-        config.nets.len(),
-        config.disks.len(),
+        "serving {} NICs, {} disks and {} RDMA adapters in {}, {}",
+config.nets.len(),
+config.disks.len(),
+config.rdmas.len(),
         config.run_dir.display(),
         manager.plan()
     );

@@ -1,4 +1,4 @@
-//! One NIC or disk: how it is built, served to a front end, and reported on.
+//! One device: how it is built, served to a front end, and reported on.
 
 use std::fs::File;
 use std::io;
@@ -15,6 +15,7 @@ use skvm_control::enclosure::{Enclosures, Label};
 use skvm_control::status::{self, State};
 use skvm_iocore::{Arrival, Connection, Endpoint, Layout, Pause, Seat, lock, peer_id};
 use skvm_net::{Nic, NicOptions, Plug, Port, PortOptions};
+use skvm_rdma::{Fabric, Observer, Rdma, RdmaOptions};
 
 use super::rates::{History, Reading};
 use super::wire::Wire;
@@ -33,7 +34,12 @@ enum Kind {
         counters: Arc<skvm_blk::Counters>,
         /// As of the latest connection.
         is_direct: AtomicBool,
-    },
+},
+Rdma {
+options: RdmaOptions,
+fabric: Arc<Fabric>,
+observer: Observer,
+},
 }
 
 pub(super) struct Device {
@@ -62,8 +68,21 @@ impl Kind {
             options: disk_options(disk),
             counters: Arc::default(),
             is_direct: false.into(),
-        }
-    }
+}
+}
+
+fn rdma(rdma: &config::Rdma, fabric: &Arc<Fabric>) -> Self {
+let options = RdmaOptions {
+name: rdma.name.clone(),
+network: rdma.network.as_str().into(),
+mac: rdma.mac.map(|mac| mac.0),
+addresses: rdma.addresses.iter().map(|it| it.range()).collect(),
+max_queue_pairs: rdma.max_queue_pairs,
+max_memory_regions: rdma.max_memory_regions,
+max_extents: rdma.max_extents,
+};
+Self::Rdma { options, fabric: fabric.clone(), observer: Observer::default() }
+}
 }
 
 fn port(net: &Net) -> Port {
@@ -83,13 +102,14 @@ fn port(net: &Net) -> Port {
 
 impl Device {
     /// The device that `config` describes. A NIC is on no switch yet.
-    pub(super) fn new(config: config::Device<'_>, socket: PathBuf, seat: Seat) -> Self {
+    pub(super) fn new(config: config::Device<'_>, socket: PathBuf, seat: Seat, fabric: &Arc<Fabric>) -> Self {
         Self {
             endpoint: Endpoint::new(seat),
             socket,
             kind: match config {
                 config::Device::Net(net) => Kind::nic(net),
                 config::Device::Disk(disk) => Kind::disk(disk),
+config::Device::Rdma(rdma) => Kind::rdma(rdma, fabric),
             },
             history: History::default(),
             keepsakes: Mutex::default(),
@@ -100,7 +120,7 @@ impl Device {
     pub(super) fn plug(&self) -> Option<&Plug> {
         match &self.kind {
             Kind::Nic { plug, .. } => Some(plug),
-            Kind::Disk { .. } => None,
+            Kind::Disk { .. } | Kind::Rdma { .. } => None,
         }
     }
 
@@ -131,6 +151,7 @@ impl Device {
             .map(|label| enclosures.take(label).next().map(File::from));
         let mut fds = enclosures.take(Label::Backing);
         let device: Box<dyn skvm_iocore::Device> = match &self.kind {
+Kind::Rdma { options, fabric, observer } => Box::new(Rdma::new(options.clone(), fabric, observer)?),
             Kind::Nic { plug, tap, options } => {
                 let vitals = self.endpoint.seat().vitals();
                 let cable = tap.as_ref().map(|wire| wire.open(plug, fds, vitals));
@@ -197,16 +218,32 @@ impl Device {
         let mut reading = match &self.kind {
             Kind::Nic { plug, .. } => plug.counters().read(),
             Kind::Disk { counters, .. } => counters.read(),
+Kind::Rdma { observer, .. } => observer.counters.read(),
         };
         reading.extend(self.endpoint.seat().counters());
         reading
     }
 
-    pub(super) fn status(&self) -> status::Device {
+    fn rdma_status(&self) -> Option<status::Rdma> {
+let Kind::Rdma { options, observer, .. } = &self.kind else {
+return None;
+};
+let report = observer.report();
+Some(status::Rdma {
+network: options.network.to_string(),
+addresses: report.addresses,
+refused_addresses: report.refused_addresses,
+queue_pairs: report.queue_pairs,
+memory_regions: report.memory_regions,
+})
+}
+
+pub(super) fn status(&self) -> status::Device {
         let report = self.endpoint.report();
         let (counters, rates) = self.history.compare(&self.counters());
         let (kind, direct) = match &self.kind {
             Kind::Nic { .. } => (status::Kind::Net, None),
+Kind::Rdma { .. } => (status::Kind::Rdma, None),
             Kind::Disk { is_direct, .. } => (
                 status::Kind::Disk,
                 report.connected.then(|| is_direct.load(Relaxed)),
@@ -242,10 +279,11 @@ impl Device {
             direct,
             path: match &self.kind {
                 Kind::Nic { tap, .. } => tap.as_ref().and_then(Wire::path),
-                Kind::Disk { .. } => None,
+                Kind::Disk { .. } | Kind::Rdma { .. } => None,
             },
-            counters,
-            rates,
+            rdma: self.rdma_status(),
+counters,
+rates,
             service: status::Service::default(),
         }
     }

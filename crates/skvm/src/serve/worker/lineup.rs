@@ -9,6 +9,7 @@ use skvm_control::positions::Positions;
 use skvm_control::reload;
 use skvm_iocore::{Engine, Pause, Quota, Seat};
 use skvm_net::{Plug, Port, Switch};
+use skvm_rdma::Fabric;
 
 use super::devices::Device;
 use super::uplink::Uplink;
@@ -34,7 +35,7 @@ impl Occupant {
 #[derive(Default)]
 pub(super) struct Lineup {
     config: Option<Config>,
-    /// NICs, then disks, in the config's order.
+    /// In the config's order.
     pub(super) devices: Vec<Arc<Device>>,
     pub(super) uplinks: Vec<Arc<Uplink>>,
     switches: HashMap<String, Arc<Switch>>,
@@ -58,6 +59,7 @@ impl Lineup {
         config: Config,
         positions: &Positions,
         engine: &Arc<Engine>,
+fabric: &Arc<Fabric>,
     ) -> io::Result<Self> {
         let seat = |name: &str, position: Option<&u32>, quota| {
             let position = *position.ok_or(io::ErrorKind::InvalidInput)?;
@@ -70,7 +72,7 @@ impl Lineup {
                 Some(&(_, device)) => device.clone(),
                 None => {
                     let seat = seat(name, positions.devices.get(name), quota(new.share()))?;
-                    let device = Device::new(new, config.socket_of(new), seat);
+                    let device = Device::new(new, config.socket_of(new), seat, fabric);
                     // A snapshot may be under way.
                     let pause = old
                         .get(name)

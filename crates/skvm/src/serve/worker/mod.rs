@@ -29,6 +29,7 @@ use skvm_control::positions::Positions;
 use skvm_control::sandbox::Sandbox;
 use skvm_control::status::{self, Status};
 use skvm_iocore::{Board, Engine, Home, MoveError, Muster, lock};
+use skvm_rdma::Fabric;
 
 use self::lineup::Lineup;
 use self::moves::Moves;
@@ -40,6 +41,7 @@ const RETUNE: Duration = Duration::from_secs(1);
 
 struct Worker {
     engine: Arc<Engine>,
+fabric: Arc<Fabric>,
     /// Locked only to swap or copy the pointer.
     lineup: Mutex<Arc<Lineup>>,
     moves: Moves,
@@ -126,7 +128,8 @@ impl Worker {
         let engine = Engine::start(config.cores.poll, board)?;
         let worker = Arc::new(Self {
             engine,
-            lineup: Mutex::default(),
+fabric: Arc::default(),
+lineup: Mutex::default(),
             moves: Moves::default(),
             listening: Muster::default(),
             sandbox,
@@ -153,7 +156,7 @@ impl Worker {
         positions: &Positions,
     ) -> io::Result<Vec<String>> {
         let old = self.lineup();
-        let new = Arc::new(old.next(config, positions, &self.engine)?);
+        let new = Arc::new(old.next(config, positions, &self.engine, &self.fabric)?);
         let aftermath = new.take_over(&old);
         *lock(&self.lineup) = new;
         drop(old);

@@ -70,11 +70,9 @@ impl State {
         if restored > 0 {
             tracing::info!("restored the affinity of {restored} threads after an unclean end");
         }
-        let nets = config.nets.iter().map(|net| &net.name);
-        let disks = config.disks.iter().map(|disk| &disk.name);
         let mut state = Self {
             settings: config.placement,
-            devices: nets.chain(disks).cloned().collect(),
+            devices: config.devices().map(|it| it.name().to_owned()).collect(),
             home: cpus.home,
             vms: Vec::new(),
             rules,

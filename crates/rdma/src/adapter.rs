@@ -1,0 +1,173 @@
+//! All that a guest has made on its device, and what happens when any of it fails.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use skvm_vring::GuestMemory;
+
+use crate::abi::{Event, Gid, MANAGEMENT_QP, Status};
+use crate::completions::{Completion, CompletionQueue};
+use crate::events::Events;
+use crate::link::{Link, Reply};
+use crate::pages::Pages;
+use crate::port::{Counters, RdmaOptions};
+use crate::queue_pair::{QueuePair, SharedReceiveQueue, State, index_of};
+use crate::regions::Regions;
+use crate::request::End;
+use crate::table::Table;
+
+pub(crate) struct Adapter {
+    /// Empty while the rings are stopped.
+    pub(crate) memory: Arc<GuestMemory>,
+    pub(crate) events: Events,
+    /// Whether the ring of commands runs.
+    pub(crate) has_lane: bool,
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) session: Session,
+}
+
+/// What `HELLO` and a reset of the device do away with.
+pub(crate) struct Session {
+    pub(crate) is_open: bool,
+    pub(crate) area: Option<Pages>,
+    /// Those for the next object.
+    pub(crate) staged: Pages,
+    pub(crate) gids: BTreeSet<Gid>,
+    /// Each with the number of objects in it.
+    pub(crate) domains: Table<u32>,
+    pub(crate) regions: Regions,
+    pub(crate) cqs: Table<CompletionQueue>,
+    pub(crate) srqs: Table<SharedReceiveQueue>,
+    /// By index, as below.
+    pub(crate) queue_pairs: Table<Box<QueuePair>>,
+    /// Those that may have work, which take turns.
+    pub(crate) ready: VecDeque<u32>,
+    pub(crate) alarms: BTreeSet<(Instant, u32)>,
+    /// Those that wait for room on a link.
+    pub(crate) starved: BTreeSet<u32>,
+    /// What links have brought back.
+    pub(crate) replies: VecDeque<Reply>,
+}
+
+impl Session {
+    pub(crate) fn new(options: &RdmaOptions) -> Self {
+        let pairs = options.max_queue_pairs;
+        Self {
+            is_open: false,
+            area: None,
+            staged: Pages::new(Arc::default()),
+            gids: BTreeSet::new(),
+            domains: Table::new(1, pairs),
+            regions: Regions::default(),
+            cqs: Table::new(1, 2 * pairs),
+            srqs: Table::new(1, pairs),
+            queue_pairs: Table::new(MANAGEMENT_QP + 1, pairs),
+            ready: VecDeque::new(),
+            alarms: BTreeSet::new(),
+            starved: BTreeSet::new(),
+            replies: VecDeque::new(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn find(&mut self, number: u32) -> Option<&mut QueuePair> {
+        let found = self.queue_pairs.get_mut(index_of(number))?;
+        (found.number == number).then_some(&mut **found)
+    }
+
+    /// Has the lane look at the queue pair `index`, if there is one.
+    #[inline]
+    pub(crate) fn schedule(&mut self, index: u32) {
+        if let Some(pair) = self.queue_pairs.get_mut(index)
+            && !std::mem::replace(&mut pair.is_ready, true)
+        {
+            self.ready.push_back(index);
+        }
+    }
+
+    /// Replaces its alarm.
+    pub(crate) fn set_alarm(&mut self, index: u32, alarm: Option<Instant>) {
+        if let Some(pair) = self.queue_pairs.get_mut(index) {
+            if let Some(old) = std::mem::replace(&mut pair.alarm, alarm) {
+                self.alarms.remove(&(old, index));
+            }
+            self.alarms.extend(alarm.map(|alarm| (alarm, index)));
+        }
+    }
+
+    pub(crate) fn sound_alarms(&mut self) {
+        while let Some(&(alarm, index)) = self.alarms.first()
+            && alarm <= Instant::now()
+        {
+            self.set_alarm(index, None);
+            self.schedule(index);
+        }
+    }
+
+    pub(crate) fn feed_starved(&mut self) {
+        while let Some(index) = self.starved.pop_first() {
+            self.schedule(index);
+        }
+    }
+}
+
+impl Adapter {
+    /// Whether its guest runs. At any other time its memory is not ours to touch.
+    pub(crate) fn is_live(&self) -> bool {
+        self.has_lane && self.events.ring.is_some()
+    }
+
+    /// Whether its lane has anything to do.
+    pub(crate) fn has_work(&self) -> bool {
+        self.is_live() && !(self.session.ready.is_empty() && self.session.replies.is_empty())
+    }
+
+    /// Gives the guest a completion of the queue pair `number`, in the queue `handle`.
+    #[inline]
+    pub(crate) fn complete(&mut self, number: u32, handle: u32, completion: &Completion) {
+        let is_error = !matches!(completion.status, Status::Success | Status::Flushed);
+        self.counters.errors.add(is_error.into());
+        let Some(cq) = self.session.cqs.get_mut(handle) else {
+            return;
+        };
+        if let Some(event) = cq.push(&self.memory, number, completion) {
+            self.events.raise(event, handle);
+        }
+        if cq.has_overflowed {
+            self.fail(number, Some(Event::Fatal));
+        }
+    }
+
+    /// Puts a queue pair into the error state. Its lane then flushes it.
+    #[cold]
+    pub(crate) fn fail(&mut self, number: u32, event: Option<Event>) {
+        let Some(pair) = self.session.find(number).filter(|it| it.state != State::Error) else {
+            return;
+        };
+        (pair.state, pair.life.route) = (State::Error, None);
+        pair.life.window.rewind();
+        if let Some(event) = event {
+            self.events.raise(event, number);
+        }
+        self.session.schedule(index_of(number));
+    }
+
+    /// Fails the connection from `own`, if it leads to `peer`, which has gone.
+    pub(crate) fn sever(&mut self, own: End, peer: End) {
+        if let Some(pair) = self.session.find(own.queue_pair).filter(|it| it.joins(own, peer)) {
+            pair.life.window.verdict = Some(Status::RetriesExceeded);
+            self.fail(own.queue_pair, Some(Event::Fatal));
+        }
+    }
+
+    /// Fails each connection over `link`.
+    pub(crate) fn sever_all(&mut self, link: &Link) {
+        let pairs = self.session.queue_pairs.iter();
+        let on_it = pairs.filter(|pair| pair.life.route.as_ref().is_some_and(|it| it.is(link)));
+        for (own, peer) in Vec::from_iter(on_it.map(|pair| (pair.end(), pair.life.peer))) {
+            self.sever(own, peer);
+        }
+        self.session.feed_starved();
+    }
+}

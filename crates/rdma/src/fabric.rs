@@ -1,0 +1,153 @@
+//! Who has which address, on this host and beyond its links.
+
+use std::collections::HashMap;
+use std::io;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
+
+use crate::abi::Gid;
+use crate::link::Link;
+use crate::port::Port;
+use crate::transport::Transport;
+
+/// The most addresses of other hosts: as many as 16 full ones have.
+const MAX_REMOTE_CLAIMS: usize = 4 << 20;
+
+/// An address, within its network.
+pub(crate) type Address = (Arc<str>, Gid);
+
+#[derive(Clone)]
+pub(crate) enum Route {
+    Local(Weak<Port>),
+    Remote(Arc<Link>),
+}
+
+impl Route {
+    pub(crate) fn is(&self, link: &Link) -> bool {
+        matches!(self, Self::Remote(ours) if std::ptr::eq(&**ours, link))
+    }
+
+    fn leads_to(&self, port: &Port) -> bool {
+        matches!(self, Self::Local(ours) if ours.ptr_eq(&port.this))
+    }
+}
+
+#[derive(Default)]
+struct Directory {
+    /// All who want each address, in the order of their asking. The first has it.
+    claims: HashMap<Address, Vec<Route>>,
+    ports: HashMap<u64, Arc<Port>>,
+    links: Vec<Arc<Link>>,
+}
+
+/// The devices of one daemon, and its links to others.
+#[derive(Default)]
+pub struct Fabric(RwLock<Directory>);
+
+impl Directory {
+    fn holder(&self, address: &Address) -> Option<&Route> {
+        self.claims.get(address)?.first()
+    }
+
+    /// Changes the claims on `address`, and tells the other hosts if it has come to this one or left it.
+    fn change(&mut self, address: &Address, change: impl FnOnce(&mut Vec<Route>)) {
+        let is_here = |claims: &[Route]| matches!(claims.first(), Some(Route::Local(_)));
+        let claims = self.claims.entry(address.clone()).or_default();
+        let was_here = is_here(claims);
+        change(claims);
+        if is_here(claims) != was_here {
+            self.links.iter().for_each(|link| link.announce(address, !was_here));
+        }
+        if claims.is_empty() {
+            self.claims.remove(address);
+        }
+    }
+}
+
+impl Fabric {
+    /// Reaches the guests of the host at the other end of `transport`, until that breaks. It is then closed.
+    pub fn attach(self: &Arc<Self>, transport: Arc<dyn Transport>) -> io::Result<()> {
+        let link = Link::new(transport);
+        let mut directory = self.write();
+        for address in directory.claims.keys() {
+            if let Some(Route::Local(_)) = directory.holder(address) {
+                link.announce(address, true);
+            }
+        }
+        directory.links.push(link.clone());
+        drop(directory);
+        link.start(self).inspect_err(|_| self.detach(&link))
+    }
+
+    /// Forgets a link that has broken, and fails the connections over it.
+    pub(crate) fn detach(&self, link: &Link) {
+        link.close();
+        let mut directory = self.write();
+        directory.links.retain(|it| !std::ptr::eq(&**it, link));
+        let claims = directory.claims.iter().filter(|(_, claims)| claims.iter().any(|it| it.is(link)));
+        for address in Vec::from_iter(claims.map(|(address, _)| address.clone())) {
+            directory.change(&address, |claims| claims.retain(|it| !it.is(link)));
+        }
+        let ports = Vec::from_iter(directory.ports.values().cloned());
+        drop(directory);
+        ports.iter().for_each(|port| port.visit(|it| it.sever_all(link)));
+    }
+
+    pub(crate) fn join(&self, port: &Arc<Port>) {
+        self.write().ports.insert(port.id, port.clone());
+    }
+
+    pub(crate) fn leave(&self, port: &Port) {
+        self.write().ports.remove(&port.id);
+    }
+
+    pub(crate) fn port(&self, id: u64) -> Option<Arc<Port>> {
+        self.read().ports.get(&id).cloned()
+    }
+
+    pub(crate) fn claim(&self, port: &Port, gid: Gid) {
+        if port.options.allows(gid) {
+            let address = (port.options.network.clone(), gid);
+            self.write().change(&address, |claims| claims.push(Route::Local(port.this.clone())));
+        }
+    }
+
+    pub(crate) fn release(&self, port: &Port, gid: Gid) {
+        let address = (port.options.network.clone(), gid);
+        self.write().change(&address, |claims| claims.retain(|it| !it.leads_to(port)));
+    }
+
+    /// Notes that the host beyond `link` has `address` now, or no longer.
+    pub(crate) fn hear(&self, link: &Arc<Link>, address: &Address, is_there: bool) {
+        let mut directory = self.write();
+        let has_room = directory.claims.len() < MAX_REMOTE_CLAIMS;
+        directory.change(address, |claims| match is_there {
+            true if has_room && !claims.iter().any(|it| it.is(link)) => claims.push(Route::Remote(link.clone())),
+            true => {}
+            false => claims.retain(|it| !it.is(link)),
+        });
+    }
+
+    /// The way from `port` to `to`, if that port has the address `from`.
+    pub(crate) fn route(&self, port: &Port, from: Gid, to: Gid) -> Option<Route> {
+        let (directory, mut address) = (self.read(), (port.options.network.clone(), from));
+        directory.holder(&address).filter(|it| it.leads_to(port))?;
+        address.1 = to;
+        directory.holder(&address).cloned()
+    }
+
+    /// The device of this host that has `address`.
+    pub(crate) fn local(&self, address: &Address) -> Option<Arc<Port>> {
+        match self.read().holder(address)? {
+            Route::Local(port) => port.upgrade(),
+            Route::Remote(_) => None,
+        }
+    }
+
+    fn read(&self) -> RwLockReadGuard<'_, Directory> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn write(&self) -> RwLockWriteGuard<'_, Directory> {
+        self.0.write().unwrap_or_else(PoisonError::into_inner)
+    }
+}

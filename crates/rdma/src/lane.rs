@@ -1,0 +1,284 @@
+//! The lane of a device: its commands, and all of its send queues.
+
+use std::io;
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::fence;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arrayvec::ArrayVec;
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime};
+use skvm_iocore::{Lane, Progress, Ring, Work};
+use skvm_vring::{GuestMemory, Span, Update};
+
+use crate::abi::{MAX_DATAGRAM_LEN, area};
+use crate::adapter::{Adapter, Session};
+use crate::commands::{self, Words};
+use crate::fabric::Route;
+use crate::port::{Counters, Port};
+use crate::queue_pair::State;
+use crate::request::{Answer, MAX_SLICE_LEN, Operation, Payload};
+use crate::requester::{Parcel, Slice};
+use crate::work_ring::PRODUCER;
+
+/// The most that one turn does. Steps include those that find nothing.
+const TURN: Work = Work { operations: 32, bytes: 256 << 10 };
+const MAX_STEPS: usize = 96;
+const MAX_COMMANDS: usize = 8;
+const REPLY_LEN: u32 = 128;
+
+/// A send ring that was in use of late. Polling its index saves the way through the doorbell.
+#[derive(Clone, Copy)]
+struct Watch {
+    index: u32,
+    address: u64,
+    seen: u32,
+}
+
+pub(crate) struct RdmaLane {
+    ring: Ring,
+    port: Arc<Port>,
+    counters: Arc<Counters>,
+    timer: OwnedFd,
+    watches: ArrayVec<Watch, 4>,
+    /// Whether the last turn left the doorbell for this one.
+    owes_doorbell: bool,
+    // What the adapter was like at the end of the last turn, so that an empty poll takes no lock.
+    doorbell: Option<u64>,
+    alarm: Option<Instant>,
+    has_work: bool,
+    has_waiting_events: bool,
+}
+
+impl RdmaLane {
+    pub(crate) fn new(ring: Ring, port: Arc<Port>) -> io::Result<Self> {
+        let counters = port.lock().counters.clone();
+        Ok(Self {
+            timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?,
+            ring,
+            port,
+            counters,
+            watches: ArrayVec::new(),
+            owes_doorbell: false,
+            doorbell: None,
+            alarm: None,
+            has_work: true,
+            has_waiting_events: false,
+        })
+    }
+
+    #[inline]
+    fn field(&self, offset: u64) -> Option<Span<'_>> {
+        self.ring.queue.memory().span(self.doorbell? + offset, 8)
+    }
+
+    #[inline]
+    fn has_moved(&self, watch: &Watch) -> bool {
+        let producer = self.ring.queue.memory().span(watch.address, 4);
+        producer.and_then(Span::load_u32).is_some_and(|now| now != watch.seen)
+    }
+
+    #[inline]
+    fn has_news(&self) -> bool {
+        self.has_work
+            || self.port.has_news.load(SeqCst)
+            || self.field(area::SUMMARY).and_then(Span::load_u64).is_some_and(|bits| bits != 0)
+            || self.alarm.is_some_and(|alarm| alarm <= Instant::now())
+    }
+
+    fn obey(&mut self, count: usize) {
+        for _ in 0..count {
+            let Some(chain) = self.ring.queue.staged().next() else {
+                break;
+            };
+            if chain.writable() < REPLY_LEN {
+                return self.ring.fail("a command has no room for its reply");
+            }
+            let mut words = Words(chain.reader());
+            let outcome = match words.word() {
+                commands::HELLO => commands::hello(&self.port, words),
+                command => self.port.lock().obey(&self.port, command, words),
+            };
+            let mut reply = chain.writer();
+            reply.int(outcome.as_ref().err().map_or(0, |errno| u64::from(errno.raw_os_error().unsigned_abs())));
+            let words = outcome.unwrap_or_default();
+            (0..REPLY_LEN as usize / 8 - 1).for_each(|at| reply.int(words.get(at).copied().unwrap_or(0)));
+            self.ring.queue.complete(REPLY_LEN);
+            self.counters.commands.add(1);
+            // A ring that was watched may be gone.
+            self.watches.clear();
+        }
+    }
+
+    fn answer_doorbell(&self, session: &mut Session) {
+        let take = |offset| {
+            let word = self.field(offset).filter(|word| word.load_u64() != Some(0));
+            let mut bits = word.and_then(|word| word.update_u64(Update::Swap(0))).unwrap_or(0);
+            std::iter::from_fn(move || {
+                let bit = bits.trailing_zeros();
+                bits &= bits.checked_sub(1)?;
+                Some(bit)
+            })
+        };
+        for word in take(area::SUMMARY) {
+            take(area::BITS + 8 * u64::from(word)).for_each(|bit| session.schedule(64 * word + bit));
+        }
+    }
+
+    /// Finds out which queue pairs have work.
+    #[inline]
+    fn gather(&mut self, adapter: &mut Adapter) {
+        let mut has_moved = false;
+        for at in (0..self.watches.len()).rev() {
+            if self.has_moved(&self.watches[at]) {
+                adapter.session.schedule(self.watches.swap_remove(at).index);
+                has_moved = true;
+            }
+        }
+        // The guest is writing to the doorbell just now, and that request should not wait for it.
+        self.owes_doorbell = has_moved && !self.owes_doorbell;
+        if !self.owes_doorbell {
+            self.answer_doorbell(&mut adapter.session);
+        }
+        adapter.session.sound_alarms();
+        if adapter.is_live() && !adapter.session.replies.is_empty() {
+            adapter.session.feed_starved();
+            for _ in 0..TURN.operations {
+                let Some(reply) = adapter.session.replies.pop_front() else {
+                    break;
+                };
+                adapter.acknowledge(reply.queue_pair, reply.round, reply.answer, Some(&reply.data));
+            }
+        }
+    }
+
+    /// Notes that the queue pair `index` has nothing more to send.
+    fn watch(&mut self, adapter: &Adapter, index: u32) {
+        self.watches.retain(|watch| watch.index != index);
+        if let Some(pair) = adapter.session.queue_pairs.get(index)
+            && pair.state == State::ReadyToSend
+            && pair.sends.lead() == 0
+        {
+            if self.watches.is_full() {
+                self.watches.remove(0);
+            }
+            self.watches.push(Watch { index, address: pair.sends.field(PRODUCER), seen: pair.sends.theirs });
+        }
+    }
+
+    /// Hands a slice to its receiver. `None` if the answer comes later.
+    #[inline]
+    fn deliver(&self, slice: &Slice, parcel: &Parcel<'_>) -> Option<Answer> {
+        let (request, inline) = (&slice.request, [Span::of_bytes(&parcel.inline)]);
+        let payload = Payload::new(if parcel.inline.is_empty() { &parcel.spans } else { &inline });
+        let is_datagram = matches!(request.operation, Operation::Datagram { .. });
+        let is_on_its_way = match &slice.route {
+            Some(Route::Local(peer)) => match peer.upgrade() {
+                Some(peer) => return Some(peer.visit(|it| it.respond(request, payload, None))),
+                None => false,
+            },
+            Some(Route::Remote(link)) => link.ask(&self.port, if is_datagram { 0 } else { slice.round }, request, payload),
+            None => false,
+        };
+        if is_datagram {
+            self.counters.dropped_datagrams.add((!is_on_its_way).into());
+            return Some(Answer::Done(0));
+        }
+        (!is_on_its_way).then_some(Answer::Unheard)
+    }
+
+    #[inline]
+    fn serve(&mut self, port: &Port, memory: &GuestMemory, budget: Work, work: &mut Work) {
+        let mut adapter = port.lock();
+        port.has_news.store(false, Relaxed);
+        self.doorbell = adapter.session.area.as_ref().and_then(|area| area.address(0));
+        self.gather(&mut adapter);
+        for _ in 0..MAX_STEPS {
+            if !adapter.is_live() || work.operations >= budget.operations || work.bytes >= budget.bytes {
+                break;
+            }
+            let Some(index) = adapter.session.ready.pop_front() else {
+                break;
+            };
+            let most = u32::try_from(budget.bytes - work.bytes).unwrap_or(u32::MAX);
+            let (most, mut parcel) = (most.clamp(MAX_DATAGRAM_LEN, MAX_SLICE_LEN), Parcel::default());
+            let Some(slice) = adapter.step(port, index, most, (memory, &mut parcel)) else {
+                self.watch(&adapter, index);
+                continue;
+            };
+            drop(adapter);
+            let answer = self.deliver(&slice, &parcel);
+            adapter = port.lock();
+            if let Some(answer) = answer {
+                adapter.acknowledge(slice.request.from.queue_pair, slice.round, answer, None);
+            }
+            work.operations += 1;
+            work.bytes += u64::from(slice.request.len);
+        }
+        self.alarm = adapter.session.alarms.first().map(|&(alarm, _)| alarm);
+        self.has_work = adapter.has_work();
+        self.has_waiting_events = adapter.events.are_waiting();
+    }
+
+    /// True if any event that waited could be delivered.
+    fn catch_up(&mut self) -> bool {
+        let events = &mut self.port.lock().events;
+        let has_delivered = events.catch_up();
+        self.has_waiting_events = events.are_waiting();
+        has_delivered
+    }
+
+    fn want_kicks(&self, wanted: bool) {
+        self.port.is_parked.store(wanted, SeqCst);
+        self.field(area::WANTS_KICK).and_then(|word| word.store_u32(wanted.into()));
+    }
+}
+
+impl Lane for RdmaLane {
+    fn poll(&mut self, budget: Work) -> Progress {
+        let budget = Work { operations: budget.operations.min(TURN.operations), bytes: budget.bytes.min(TURN.bytes) };
+        if budget.operations == 0 || budget.bytes == 0 {
+            return Progress::Idle;
+        }
+        let has_delivered = self.has_waiting_events && self.catch_up();
+        let is_due = self.watches.iter().any(|watch| self.has_moved(watch)) || self.has_news();
+        let commands = self.ring.fetch(budget.batch(MAX_COMMANDS)).min(budget.batch(MAX_COMMANDS));
+        if !is_due && !has_delivered && commands == 0 {
+            return Progress::Idle;
+        }
+        self.obey(commands);
+        let mut work = Work { operations: commands as u64, bytes: 0 };
+        let (port, memory) = (self.port.clone(), self.ring.queue.memory().clone());
+        self.serve(&port, &memory, budget, &mut work);
+        self.ring.finish_batch();
+        Progress::Worked(work)
+    }
+
+    fn sources(&self) -> Vec<RawFd> {
+        vec![self.ring.kick(), self.port.bell.as_raw_fd(), self.timer.as_raw_fd()]
+    }
+
+    fn arm(&mut self) -> bool {
+        self.watches.clear();
+        self.want_kicks(true);
+        let has_commands = self.ring.enable_kicks();
+        // Between our wish for a kick and our look at the doorbell.
+        fence(SeqCst);
+        if let Some(alarm) = self.alarm {
+            let left = alarm.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
+            let once = Itimerspec { it_interval: Timespec::default(), it_value: left.try_into().unwrap_or_default() };
+            let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once);
+        }
+        has_commands || self.has_news() || self.has_waiting_events && self.catch_up()
+    }
+
+    fn disarm(&mut self) {
+        self.want_kicks(false);
+        self.ring.queue.disable_kicks();
+    }
+
+    fn ring(&mut self) -> Option<&mut Ring> {
+        Some(&mut self.ring)
+    }
+}

@@ -1,0 +1,213 @@
+//! What a queue pair does with a request that reaches it (9.7.4 and 9.9.3 of the InfiniBand specification).
+
+use std::sync::Arc;
+
+use skvm_vring::Span;
+
+use crate::abi::{Event, MANAGEMENT_QP, PSN_MASK, Status, access};
+use crate::adapter::Adapter;
+use crate::completions::{Completion, opcode};
+use crate::fabric::Route;
+use crate::link::Link;
+use crate::queue_pair::{Receives, State, index_of};
+use crate::regions::{Claim, Piece, total_len};
+use crate::request::{Answer, Marking, Operation, Payload, Request, Target};
+use crate::routing_header;
+use crate::work_ring::{CONSUMER, PRODUCER};
+
+impl Adapter {
+    /// Carries out one slice, which has come over `link` or from this host. Its offset and length are within
+    /// its total, and `payload` is as long as it. Nothing else in it is trusted.
+    #[inline]
+    pub(crate) fn respond(&mut self, request: &Request, payload: Payload<'_, '_>, link: Option<&Arc<Link>>) -> Answer {
+        if let Operation::Datagram { q_key, marking } = request.operation {
+            let taken = self.take_datagram(request, q_key, marking, payload);
+            self.counters.dropped_datagrams.add(taken.is_none().into());
+            return Answer::Done(0);
+        }
+        let (number, is_live) = (request.to.queue_pair, self.is_live());
+        let Some(pair) = self.session.find(number) else {
+            return Answer::Unheard;
+        };
+        if !is_live || !pair.joins(request.to, request.from) || request.psn != pair.life.expected_psn {
+            return Answer::Unheard;
+        }
+        if pair.life.route.is_none() {
+            pair.life.route = link.map(|link| Route::Remote(link.clone()));
+        }
+        if pair.state == State::ReadyToReceive && !std::mem::replace(&mut pair.life.is_established, true) {
+            self.events.raise(Event::Established, number);
+        }
+        let (domain, allowed) = (pair.domain, pair.attributes.access);
+        match self.carry_out(request, payload, domain, allowed) {
+            Ok(found) => {
+                if let Some(pair) = self.session.find(number) {
+                    pair.life.expected_psn = (request.psn + 1) & PSN_MASK;
+                }
+                self.count(request);
+                Answer::Done(found)
+            }
+            Err(refusal) => {
+                match refusal {
+                    Answer::Invalid => self.fail(number, Some(Event::InvalidRequest)),
+                    Answer::Forbidden => self.fail(number, Some(Event::AccessError)),
+                    Answer::Failed => self.fail(number, Some(Event::Fatal)),
+                    Answer::Done(_) | Answer::Unheard | Answer::NotReady(_) => {}
+                }
+                refusal
+            }
+        }
+    }
+
+    #[inline]
+    fn carry_out(&mut self, request: &Request, mut payload: Payload<'_, '_>, domain: u32, allowed: u8) -> Result<u64, Answer> {
+        let (Target { address, key }, needs) = match request.operation {
+            Operation::Write(target) => (target, access::REMOTE_WRITE),
+            Operation::Read(target) => (target, access::REMOTE_READ),
+            Operation::Atomic(target, _) if target.address % 8 == 0 && request.total == 8 => (target, access::ATOMIC),
+            Operation::Send => return self.take_message(request, payload).map(|()| 0),
+            Operation::Atomic(..) | Operation::Datagram { .. } => return Err(Answer::Invalid),
+        };
+        if allowed & needs == 0 {
+            return Err(Answer::Invalid);
+        }
+        // All of it, so that a request whose end is out of bounds touches nothing.
+        let (whole, claim) = ([Piece { address, len: request.total, key }], Claim { domain, needs });
+        if !self.session.regions.allow(&whole, claim) {
+            return Err(Answer::Forbidden);
+        }
+        let is_announced = needs == access::REMOTE_WRITE && request.immediate.is_some();
+        if is_announced {
+            self.hold_receive(request.to.queue_pair)?;
+        }
+        let (mut found, slice) = (Some(0), (request.offset, request.len));
+        let visit = |span: Span<'_>| match request.operation {
+            Operation::Atomic(_, update) => {
+                found = span.update_u64(update);
+                false
+            }
+            Operation::Read(_) => payload.fill(span),
+            _ => payload.pour(span),
+        };
+        let walked = self.session.regions.walk(&self.memory, (&whole, claim), slice, visit);
+        let found = walked.and(found).ok_or(Answer::Failed)?;
+        if is_announced && request.is_last() {
+            self.complete_receive(request, Status::Success, opcode::RECEIVE_WRITE, request.total);
+        }
+        Ok(found)
+    }
+
+    fn take_message(&mut self, request: &Request, mut payload: Payload<'_, '_>) -> Result<(), Answer> {
+        let domain = self.hold_receive(request.to.queue_pair)?;
+        let status = self.scatter(request, domain, request.total, request.offset, &mut payload, request.len);
+        if status != Status::Success || request.is_last() {
+            self.complete_receive(request, status, opcode::RECEIVE, request.total);
+        }
+        if status == Status::Success {
+            return Ok(());
+        }
+        // The completion has told the guest, so no event does.
+        self.fail(request.to.queue_pair, None);
+        Err(if status == Status::LocalLength { Answer::Invalid } else { Answer::Failed })
+    }
+
+    /// `None` if it is dropped.
+    fn take_datagram(&mut self, request: &Request, q_key: u32, marking: Marking, mut payload: Payload<'_, '_>) -> Option<()> {
+        let (number, is_live) = (request.to.queue_pair, self.is_live());
+        let pair = self.session.find(number)?;
+        (is_live && !pair.is_reliable && pair.state.receives() && pair.attributes.q_key == q_key).then_some(())?;
+        let domain = self.hold_receive(number).ok()?;
+        let (header, total) = (routing_header::of(request, marking), routing_header::LEN + request.len);
+        let header = [Span::of_bytes(&header)];
+        let mut status = self.scatter(request, domain, total, 0, &mut Payload::new(&header), routing_header::LEN);
+        if status == Status::Success {
+            status = self.scatter(request, domain, total, routing_header::LEN, &mut payload, request.len);
+        }
+        // Linux posts no buffer again that has failed here, so a stranger could use them all up.
+        if status == Status::LocalLength && number == MANAGEMENT_QP {
+            return None;
+        }
+        self.complete_receive(request, status, opcode::RECEIVE, total);
+        match status {
+            Status::Success => self.count(request),
+            // Anyone may send too much, and that must not end the queue pair.
+            Status::LocalLength => return None,
+            _ => self.fail(number, None),
+        }
+        Some(())
+    }
+
+    /// Makes sure that the queue pair has taken a receive request. Returns that request's domain.
+    fn hold_receive(&mut self, number: u32) -> Result<u32, Answer> {
+        let (session, memory) = (&mut self.session, &*self.memory);
+        let pair = session.queue_pairs.get_mut(index_of(number)).ok_or(Answer::Unheard)?;
+        let (domain, ring, shared) = match &mut pair.receives {
+            Receives::Own(ring) => (pair.domain, ring, None),
+            Receives::Shared(handle) => {
+                let srq = session.srqs.get_mut(*handle).ok_or(Answer::Failed)?;
+                (srq.domain, &mut srq.ring, Some((*handle, &mut srq.limit)))
+            }
+        };
+        if pair.life.receiving.is_none() {
+            if !ring.has_more_than(memory, 0) {
+                return Err(Answer::NotReady(pair.attributes.rnr_timer));
+            }
+            pair.life.receiving = Some(ring.receive(memory));
+            ring.advance(memory, CONSUMER, 1);
+            if let Some((handle, limit)) = shared
+                && ring.lead() < *limit
+                && ring.look(memory, PRODUCER) < *limit
+            {
+                *limit = 0;
+                self.events.raise(Event::SrqLimit, handle);
+            }
+        }
+        Ok(domain)
+    }
+
+    /// Puts `len` bytes at `offset` into the receive request that is held, if that is fit for `total`.
+    fn scatter(&self, request: &Request, domain: u32, total: u32, offset: u32, payload: &mut Payload<'_, '_>, len: u32) -> Status {
+        let (session, claim) = (&self.session, Claim { domain, needs: access::LOCAL_WRITE });
+        let pair = session.queue_pairs.get(index_of(request.to.queue_pair));
+        let Some(pieces) = pair.and_then(|pair| pair.life.receiving.as_ref()?.pieces.as_ref()) else {
+            return Status::LocalOperation;
+        };
+        if total_len(pieces) < total.into() {
+            return Status::LocalLength;
+        }
+        if offset == 0 && !session.regions.allow(pieces, claim) {
+            return Status::LocalProtection;
+        }
+        let poured = session.regions.walk(&self.memory, (pieces, claim), (offset, len), |room| payload.pour(room));
+        poured.map_or(Status::LocalProtection, |()| Status::Success)
+    }
+
+    fn complete_receive(&mut self, request: &Request, status: Status, opcode: u32, len: u32) {
+        let number = request.to.queue_pair;
+        let Some(pair) = self.session.find(number) else {
+            return;
+        };
+        let Some(id) = pair.life.receiving.take().map(|receive| receive.id) else {
+            return;
+        };
+        let mut completion = Completion::new(id, status, opcode);
+        if status == Status::Success {
+            completion = Completion {
+                len,
+                immediate: request.immediate,
+                sender: request.from.queue_pair,
+                has_routing_header: !pair.is_reliable,
+                is_solicited: request.is_solicited,
+                ..completion
+            };
+        }
+        let cq = pair.receive_cq;
+        self.complete(number, cq, &completion);
+    }
+
+    #[inline]
+    fn count(&self, request: &Request) {
+        self.counters.rx_bytes.add(request.len.into());
+        self.counters.rx_messages.add(request.is_last().into());
+    }
+}
