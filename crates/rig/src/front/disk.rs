@@ -152,7 +152,10 @@ impl Disk {
             connection: Connection::open(socket, options, options.queues)?,
             submitted: 0,
         };
-        disk.geometry().map(|_| disk)
+        if disk.connection.has(super::feature::PROTOCOL_FEATURES) {
+            disk.geometry()?;
+        }
+        Ok(disk)
     }
 
     /// Resets the device and starts it afresh, as a reboot does.

@@ -58,7 +58,8 @@ fn a_qcow2_image_on_a_full_file_system_fails_writes_stays_clean_and_recovers() {
     }
     let images = Images::new();
     let small = nearly_full(&images, "qcow2");
-    let setup = Setup::new().disk_at("d", &small.path.join("top"), "format = 'qcow2'");
+    let keys = "format = 'qcow2'\non_error = 'report'";
+    let setup = Setup::new().disk_at("d", &small.path.join("top"), keys);
     let host = setup.start();
     let mut disk = host.disk("d", 0);
     let fitted: Vec<_> = (0..24)

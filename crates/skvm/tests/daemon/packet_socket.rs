@@ -83,7 +83,12 @@ impl PacketSocket {
         message.msg_control = (&raw mut control).cast();
         message.msg_controllen = size_of::<Control>();
         // SAFETY: the message points to `bytes` and `control`, with their true sizes.
-        let len = check(unsafe { libc::recvmsg(self.0.as_raw_fd(), &raw mut message, 0) });
+        let mut attempt = || unsafe { libc::recvmsg(self.0.as_raw_fd(), &raw mut message, 0) };
+        // With a timeout, the kernel restarts no call that a child's end has interrupted.
+        let is_final = |&len: &isize| {
+            len >= 0 || std::io::Error::last_os_error().kind() != std::io::ErrorKind::Interrupted
+        };
+        let len = check(std::iter::repeat_with(&mut attempt).find(is_final).unwrap());
         let mut frame = bytes[HEADER_LEN..len].to_vec();
         // The kernel takes the outer tag off before any socket sees the frame.
         if control.data.tp_status & libc::TP_STATUS_VLAN_VALID != 0 {

@@ -184,7 +184,8 @@ fn the_hosts_own_network_stack_and_a_guest_accept_each_others_checksums() {
     ] {
         a.send_on(0, header, &frame).unwrap();
         let mut payload = [0; 2000];
-        let len = socket.recv(&mut payload).unwrap();
+        let len =
+            rustix::io::retry_on_intr(|| rustix::io::read(&socket, &mut payload[..])).unwrap();
         assert_eq!(payload[..len], packet.payload);
     }
     socket.send_to(&packet.payload, packet.source).unwrap();

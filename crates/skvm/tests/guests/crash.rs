@@ -44,6 +44,7 @@ fn a_guest_waits_for_an_image_that_is_absent_when_the_daemon_comes_back() {
     let images = host::Images::new();
     let mut daemon = host::serve(Mode::PollingCore, &images.disk("d", 4, ""));
     let mut guest = host::guest(&daemon, &["d"]).start().unwrap();
+    guest.check("test -b /dev/vda").unwrap();
     daemon.kill().unwrap();
     std::fs::rename(images.path("d"), images.path("away")).unwrap();
     daemon.start_again().unwrap();

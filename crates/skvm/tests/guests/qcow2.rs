@@ -22,7 +22,7 @@ fn a_file_system_on_an_overlay_of_a_compressed_template_survives_a_snapshot() {
     let (root, template) = (images.path("root"), images.path("template"));
     let pristine = fs::read(&template).unwrap();
     let config = format!(
-        "[[disk]]\nname = 'root'\npath = {root:?}\nformat = 'qcow2'\nbacking = {template:?}"
+        "[[disk]]\nname = 'root'\npath = {root:?}\nformat = 'qcow2'\nallowed_backing = {template:?}"
     );
     let daemon = host::serve(Mode::PollingCore, &config);
     let mut guest = host::guest(&daemon, &["root"])

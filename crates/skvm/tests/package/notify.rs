@@ -60,7 +60,8 @@ impl Manager {
     fn next_within(&self, patience: Duration) -> Option<String> {
         self.socket.set_read_timeout(Some(patience)).unwrap();
         let mut message = [0; 512];
-        let len = self.socket.recv(&mut message).ok()?;
+        let len =
+            rustix::io::retry_on_intr(|| rustix::io::read(&self.socket, &mut message[..])).ok()?;
         Some(String::from_utf8(message[..len].to_vec()).unwrap())
     }
 
