@@ -74,9 +74,9 @@ pub enum Kind {
     /// A `[[net]]` of the config.
     Net,
     /// A `[[disk]]` of the config.
-Disk,
-/// An `[[rdma]]` of the config.
-Rdma,
+    Disk,
+    /// An `[[rdma]]` of the config.
+    Rdma,
 }
 
 /// How a device or an uplink is doing.
@@ -119,12 +119,12 @@ pub struct Device {
     /// For a connected NIC that is on no switch, how it is joined to the host.
     pub path: Option<Path>,
     /// For an RDMA adapter, what its guest has now.
-pub rdma: Option<Rdma>,
-/// Its counters.
- pub counters: Counters,
- /// Their rates.
- pub rates: Rates,
- /// What serving it takes.
+    pub rdma: Option<Rdma>,
+    /// Its counters.
+    pub counters: Counters,
+    /// Their rates.
+    pub rates: Rates,
+    /// What serving it takes.
     #[serde(flatten)]
     pub service: Service,
 }
@@ -132,16 +132,16 @@ pub rdma: Option<Rdma>,
 /// What a guest has on its RDMA adapter.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Rdma {
-/// Its network.
-pub network: String,
-/// The addresses at which it is reached.
-pub addresses: Vec<IpAddr>,
-/// Those that it asked for, and that it may not have or another has.
-pub refused_addresses: Vec<IpAddr>,
-/// Its queue pairs.
-pub queue_pairs: usize,
-/// Its memory regions.
-pub memory_regions: usize,
+    /// Its network.
+    pub network: String,
+    /// The addresses at which it is reached.
+    pub addresses: Vec<IpAddr>,
+    /// Those that it asked for, and that it may not have or another has.
+    pub refused_addresses: Vec<IpAddr>,
+    /// Its queue pairs.
+    pub queue_pairs: usize,
+    /// Its memory regions.
+    pub memory_regions: usize,
 }
 
 /// A switch's tap, macvtap or card.

@@ -55,7 +55,9 @@ impl Directory {
         let was_here = is_here(claims);
         change(claims);
         if is_here(claims) != was_here {
-            self.links.iter().for_each(|link| link.announce(address, !was_here));
+            self.links
+                .iter()
+                .for_each(|link| link.announce(address, !was_here));
         }
         if claims.is_empty() {
             self.claims.remove(address);
@@ -83,13 +85,18 @@ impl Fabric {
         link.close();
         let mut directory = self.write();
         directory.links.retain(|it| !std::ptr::eq(&**it, link));
-        let claims = directory.claims.iter().filter(|(_, claims)| claims.iter().any(|it| it.is(link)));
+        let claims = directory
+            .claims
+            .iter()
+            .filter(|(_, claims)| claims.iter().any(|it| it.is(link)));
         for address in Vec::from_iter(claims.map(|(address, _)| address.clone())) {
             directory.change(&address, |claims| claims.retain(|it| !it.is(link)));
         }
         let ports = Vec::from_iter(directory.ports.values().cloned());
         drop(directory);
-        ports.iter().for_each(|port| port.visit(|it| it.sever_all(link)));
+        ports
+            .iter()
+            .for_each(|port| port.visit(|it| it.sever_all(link)));
     }
 
     pub(crate) fn join(&self, port: &Arc<Port>) {
@@ -107,13 +114,16 @@ impl Fabric {
     pub(crate) fn claim(&self, port: &Port, gid: Gid) {
         if port.options.allows(gid) {
             let address = (port.options.network.clone(), gid);
-            self.write().change(&address, |claims| claims.push(Route::Local(port.this.clone())));
+            self.write().change(&address, |claims| {
+                claims.push(Route::Local(port.this.clone()))
+            });
         }
     }
 
     pub(crate) fn release(&self, port: &Port, gid: Gid) {
         let address = (port.options.network.clone(), gid);
-        self.write().change(&address, |claims| claims.retain(|it| !it.leads_to(port)));
+        self.write()
+            .change(&address, |claims| claims.retain(|it| !it.leads_to(port)));
     }
 
     /// Notes that the host beyond `link` has `address` now, or no longer.
@@ -121,7 +131,9 @@ impl Fabric {
         let mut directory = self.write();
         let has_room = directory.claims.len() < MAX_REMOTE_CLAIMS;
         directory.change(address, |claims| match is_there {
-            true if has_room && !claims.iter().any(|it| it.is(link)) => claims.push(Route::Remote(link.clone())),
+            true if has_room && !claims.iter().any(|it| it.is(link)) => {
+                claims.push(Route::Remote(link.clone()))
+            }
             true => {}
             false => claims.retain(|it| !it.is(link)),
         });

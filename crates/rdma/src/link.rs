@@ -2,8 +2,8 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
@@ -73,29 +73,56 @@ impl Link {
     pub(crate) fn start(self: &Arc<Self>, fabric: &Arc<Fabric>) -> io::Result<()> {
         let spawn = |name: &str, work: Box<dyn FnOnce(Arc<Self>) + Send>| {
             let link = self.clone();
-            thread::Builder::new().name(name.into()).spawn(move || work(link)).map(drop)
+            thread::Builder::new()
+                .name(name.into())
+                .spawn(move || work(link))
+                .map(drop)
         };
         spawn("link-send", Box::new(|link| link.send_all()))?;
         spawn("link-beat", Box::new(|link| link.beat()))?;
         let fabric = fabric.clone();
-        spawn("link-receive", Box::new(move |link| link.receive_all(&fabric)))
+        spawn(
+            "link-receive",
+            Box::new(move |link| link.receive_all(&fabric)),
+        )
     }
 
     pub(crate) fn close(&self) {
-        let closed = Outbox { is_closed: true, ..Outbox::default() };
+        let closed = Outbox {
+            is_closed: true,
+            ..Outbox::default()
+        };
         drop(std::mem::replace(&mut *lock(&self.outbox), closed));
         self.filled.notify_one();
         self.transport.close();
     }
 
     pub(crate) fn has_room_for(&self, port: u64) -> bool {
-        lock(&self.outbox).in_flight.get(&port).is_none_or(|&len| len < WINDOW)
+        lock(&self.outbox)
+            .in_flight
+            .get(&port)
+            .is_none_or(|&len| len < WINDOW)
     }
 
     /// Queues a slice of `port`. False if the link is closed.
-    pub(crate) fn ask(&self, port: &Port, round: u64, request: &Request, mut payload: Payload<'_, '_>) -> bool {
-        let ticket = Ticket { port: port.id, queue_pair: request.from.queue_pair, round, len: request.len };
-        let mut bytes = self.encode(&Message::Request(port.options.network.clone(), ticket, *request));
+    pub(crate) fn ask(
+        &self,
+        port: &Port,
+        round: u64,
+        request: &Request,
+        mut payload: Payload<'_, '_>,
+    ) -> bool {
+        let ticket = Ticket {
+            port: port.id,
+            queue_pair: request.from.queue_pair,
+            round,
+            len: request.len,
+        };
+        let mut bytes = self.encode(&Message::Request(
+            port.options.network.clone(),
+            ticket,
+            *request,
+        ));
         if request.operation.carries_data() {
             payload.pour(Span::of_buffer(extend(&mut bytes, request.len)));
         }
@@ -156,12 +183,22 @@ impl Link {
                     return;
                 }
                 outbox.is_awaited = true;
-                outbox = self.filled.wait(outbox).unwrap_or_else(PoisonError::into_inner);
+                outbox = self
+                    .filled
+                    .wait(outbox)
+                    .unwrap_or_else(PoisonError::into_inner);
             }
-            let (claims, messages) = (std::mem::take(&mut outbox.claims), std::mem::take(&mut outbox.messages));
+            let (claims, messages) = (
+                std::mem::take(&mut outbox.claims),
+                std::mem::take(&mut outbox.messages),
+            );
             outbox.len = 0;
             drop(outbox);
-            batch.extend(claims.into_iter().map(|(address, is_here)| self.encode(&Message::Claim(address, is_here))));
+            batch.extend(
+                claims
+                    .into_iter()
+                    .map(|(address, is_here)| self.encode(&Message::Claim(address, is_here))),
+            );
             batch.extend(messages);
         }
         self.close();
@@ -175,7 +212,11 @@ impl Link {
                 return;
             }
             thread::sleep(BEAT);
-            silent = if self.has_heard.swap(false, Relaxed) { 0 } else { silent + 1 };
+            silent = if self.has_heard.swap(false, Relaxed) {
+                0
+            } else {
+                silent + 1
+            };
         }
         self.close();
     }
@@ -201,7 +242,9 @@ impl Link {
             (Message::Hello(0), _) => return None,
             (Message::Hello(_) | Message::Beat | Message::Unknown, _) => {}
             (Message::Claim(address, is_there), _) => fabric.hear(self, &address, is_there),
-            (Message::Request(network, ticket, request), data) => self.respond(fabric, network, ticket, &request, data),
+            (Message::Request(network, ticket, request), data) => {
+                self.respond(fabric, network, ticket, &request, data)
+            }
             (Message::Answer(ticket, answer), data) => {
                 if let Entry::Occupied(mut len) = lock(&self.outbox).in_flight.entry(ticket.port) {
                     match len.get().saturating_sub(cost(ticket)) {
@@ -212,7 +255,12 @@ impl Link {
                 } else {
                     return Some(());
                 }
-                let reply = Reply { queue_pair: ticket.queue_pair, round: ticket.round, answer, data: data.to_vec() };
+                let reply = Reply {
+                    queue_pair: ticket.queue_pair,
+                    round: ticket.round,
+                    answer,
+                    data: data.to_vec(),
+                };
                 if let Some(port) = fabric.port(ticket.port) {
                     port.visit(|adapter| adapter.session.replies.push_back(reply));
                 }
@@ -226,16 +274,27 @@ impl Link {
         Some(())
     }
 
-    fn respond(self: &Arc<Self>, fabric: &Fabric, network: Arc<str>, ticket: Ticket, request: &Request, data: &[u8]) {
+    fn respond(
+        self: &Arc<Self>,
+        fabric: &Fabric,
+        network: Arc<str>,
+        ticket: Ticket,
+        request: &Request,
+        data: &[u8],
+    ) {
         // No guest of another host may pass for one of ours.
         let is_ours = fabric.local(&(network.clone(), request.from.gid)).is_some();
-        let port = fabric.local(&(network, request.to.gid)).filter(|_| !is_ours);
+        let port = fabric
+            .local(&(network, request.to.gid))
+            .filter(|_| !is_ours);
         let mut bytes = self.encode(&Message::Answer(ticket, Answer::Done(0)));
         let spans = [match request.operation {
             Operation::Read(_) => Span::of_buffer(extend(&mut bytes, request.len)),
             _ => Span::of_bytes(data),
         }];
-        let respond = |port: Arc<Port>| port.visit(|it| it.respond(request, Payload::new(&spans), Some(self)));
+        let respond = |port: Arc<Port>| {
+            port.visit(|it| it.respond(request, Payload::new(&spans), Some(self)))
+        };
         let answer = port.map_or(Answer::Unheard, respond);
         if answer != Answer::Done(0) {
             bytes.clear();

@@ -153,7 +153,9 @@ impl Field for Gid {
     }
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
-        <[u8; 16]>::try_from(bytes.split_off(..16)?).ok().map(Self::from)
+        <[u8; 16]>::try_from(bytes.split_off(..16)?)
+            .ok()
+            .map(Self::from)
     }
 }
 
@@ -188,14 +190,25 @@ impl Message {
 
 /// Whether it is as a responder expects any request to be, with `carried` bytes behind it.
 fn is_sound(request: &Request, carried: usize) -> bool {
-    let Request { operation, total, offset, len, psn, .. } = *request;
+    let Request {
+        operation,
+        total,
+        offset,
+        len,
+        psn,
+        ..
+    } = *request;
     let is_whole = (offset, len) == (0, total);
     let fits = match operation {
         Operation::Datagram { .. } => is_whole && total <= MAX_DATAGRAM_LEN,
         Operation::Atomic(..) => is_whole,
         _ => total <= MAX_REQUEST_LEN && offset <= total && len <= total - offset,
     };
-    let expected = if operation.carries_data() { len as usize } else { 0 };
+    let expected = if operation.carries_data() {
+        len as usize
+    } else {
+        0
+    };
     fits && len <= MAX_SLICE_LEN && psn <= PSN_MASK && carried == expected
 }
 
@@ -207,7 +220,10 @@ mod tests {
     use super::*;
 
     fn write() -> Vec<u8> {
-        let end = |last, queue_pair| End { gid: Gid::from_bits(last), queue_pair };
+        let end = |last, queue_pair| End {
+            gid: Gid::from_bits(last),
+            queue_pair,
+        };
         let request = Request {
             from: end(1, 2),
             to: end(3, 4),
@@ -219,7 +235,15 @@ mod tests {
             offset: 9,
             len: 2,
         };
-        let (ticket, mut bytes) = (Ticket { port: 12, queue_pair: 2, round: 13, len: 2 }, Vec::new());
+        let (ticket, mut bytes) = (
+            Ticket {
+                port: 12,
+                queue_pair: 2,
+                round: 13,
+                len: 2,
+            },
+            Vec::new(),
+        );
         Message::Request("n".into(), ticket, request).encode(&mut bytes);
         [&bytes[..], b"hi"].concat()
     }
@@ -231,7 +255,10 @@ mod tests {
             00000000000000000000000000000001 02000000 00000000000000000000000000000003 04000000 \
             05000000 01 0600000000000000 07000000 0108000000 01 0b000000 09000000 02000000 6869";
         assert_eq!(hex, expected.replace(' ', ""));
-        assert_eq!(Message::decode(&[200, 1]), Some((Message::Unknown, &[1][..])));
+        assert_eq!(
+            Message::decode(&[200, 1]),
+            Some((Message::Unknown, &[1][..]))
+        );
     }
 
     proptest! {

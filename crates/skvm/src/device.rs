@@ -133,7 +133,7 @@ fn kind(text: &str) -> Result<DeviceKind, &'static str> {
     match text.to_ascii_lowercase().as_str() {
         "net" => Ok(DeviceKind::Net),
         "disk" => Ok(DeviceKind::Disk),
-"rdma" => Ok(DeviceKind::Rdma),
+        "rdma" => Ok(DeviceKind::Rdma),
         _ => Err("expected `net`, `disk` or `rdma`"),
     }
 }

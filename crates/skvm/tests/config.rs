@@ -247,17 +247,25 @@ fn a_config_for_a_later_skvm_says_so() {
         2,
         &["version = 2", "upgrade skvm"],
     );
-    
+
     refused_in(NIC, "[[guard.function]]", "this version has no guard");
 }
 
 #[test]
 fn an_rdma_adapters_keys_are_checked() {
-let rdma = "[[rdma]]\nname = 'r'\n";
-refused_in(rdma, "addresses = ['10.0.0.0/33']", "an IP address or a prefix");
-refused_in(rdma, "addresses = []", "leave the key out");
-refused_in(rdma, "max_queue_pairs = 4095", "4094");
-refused_in(rdma, &format!("network = '{}'", "n".repeat(65)), "at most 64 bytes");
+    let rdma = "[[rdma]]\nname = 'r'\n";
+    refused_in(
+        rdma,
+        "addresses = ['10.0.0.0/33']",
+        "an IP address or a prefix",
+    );
+    refused_in(rdma, "addresses = []", "leave the key out");
+    refused_in(rdma, "max_queue_pairs = 4095", "4094");
+    refused_in(
+        rdma,
+        &format!("network = '{}'", "n".repeat(65)),
+        "at most 64 bytes",
+    );
 }
 
 #[test]

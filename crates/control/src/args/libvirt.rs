@@ -39,16 +39,16 @@ pub fn libvirt(config: &Config, names: &[&str], options: &Options) -> Result<Str
                 );
             }
             _ if device.connect().is_some() => {
-return Err(Error::DiskConnects(device.name().to_owned()));
+                return Err(Error::DiskConnects(device.name().to_owned()));
             }
             Device::Disk(_) | Device::Rdma(_) => {
-let (queues, ring) = device.as_drive();
+                let (queues, ring) = device.as_drive();
                 devices += &format!(
                     include_str!("templates/disk.xml"),
                     id = id,
                     socket = socket,
                     queues = queues,
-packed = packed(ring),
+                    packed = packed(ring),
                     letters = drive_letters(disks),
                 );
                 disks += 1;

@@ -61,14 +61,14 @@ pub enum Error {
 
 impl Device<'_> {
     /// The queues and the rings of its virtio block device. An RDMA adapter poses as one.
-fn as_drive(self) -> (u16, RingLayout) {
-match self {
-Self::Disk(disk) => (disk.queues.unwrap_or(1), disk.ring),
-Self::Net(_) | Self::Rdma(_) => (2, RingLayout::Split),
-}
-}
+    fn as_drive(self) -> (u16, RingLayout) {
+        match self {
+            Self::Disk(disk) => (disk.queues.unwrap_or(1), disk.ring),
+            Self::Net(_) | Self::Rdma(_) => (2, RingLayout::Split),
+        }
+    }
 
-/// An id that QEMU and libvirt accept. No two names get the same one.
+    /// An id that QEMU and libvirt accept. No two names get the same one.
     fn id(self) -> String {
         let mut id = String::from("skvm-");
         for byte in self.name().bytes() {
@@ -144,11 +144,11 @@ pub fn losses(
             "libvirt's filters and bandwidth settings do not apply to these NICs, and the guest cannot turn their receive offloads off; use the config's offload keys",
         ),
         (
-any(|device| matches!(device, Device::Rdma(_))),
-"RDMA bypasses the host's firewall, and its connections break when skvm is restarted or upgraded, and when the VM migrates",
-),
-(
-!options.hugepages,
+            any(|device| matches!(device, Device::Rdma(_))),
+            "RDMA bypasses the host's firewall, and its connections break when skvm is restarted or upgraded, and when the VM migrates",
+        ),
+        (
+            !options.hugepages,
             "shared guest memory is not merged by KSM, and by default gets no transparent huge pages; see --hugepages",
         ),
     ];

@@ -94,8 +94,8 @@ fn nic(net: &Net, id: &str, options: &Options) -> String {
 }
 
 fn drive(device: Device<'_>, id: &str) -> String {
-let (queues, ring) = device.as_drive();
-let packed = packed(ring);
+    let (queues, ring) = device.as_drive();
+    let packed = packed(ring);
     format!("vhost-user-blk-pci,id={id},chardev={id},num-queues={queues}{packed}")
 }
 

@@ -10,7 +10,9 @@ use super::source::Source;
 use super::{Config, Error, MAX_FILE_LEN, Sources, VERSION, parse};
 
 /// Keys whose value is text, even if it looks like a number or a list.
-const TEXT_KEYS: [&str; 8] = ["network", "mac", "switch", "tap", "xdp", "path", "serial", "connect"];
+const TEXT_KEYS: [&str; 8] = [
+    "network", "mac", "switch", "tap", "xdp", "path", "serial", "connect",
+];
 /// Keys whose value is a list, with commas between its items.
 const LIST_KEYS: [&str; 4] = ["addresses", "trunk", "allowed_macs", "allowed_backing"];
 
@@ -25,9 +27,9 @@ pub enum DeviceKind {
     /// `[[net]]`.
     Net,
     /// `[[disk]]`.
-Disk,
-/// `[[rdma]]`.
-Rdma,
+    Disk,
+    /// `[[rdma]]`.
+    Rdma,
 }
 
 /// A device, as a command line describes it. Nothing in it has been checked.
@@ -47,7 +49,7 @@ impl Addition {
         let table = match self.kind {
             DeviceKind::Net => "net",
             DeviceKind::Disk => "disk",
-DeviceKind::Rdma => "rdma",
+            DeviceKind::Rdma => "rdma",
         };
         let name = quoted(&self.name);
         let mut text = format!("version = {VERSION}\n\n[[{table}]]\nname = {name}\n");

@@ -46,7 +46,7 @@ pub(super) fn add_all<'a>(
     let nets = Table::gather(devices, "net", &NET)?;
     let disks = Table::gather(devices, "disk", &DISK)?;
     let rdmas = Table::gather(devices, "rdma", &RDMA)?;
-if let Some(table) = nets.iter().chain(&disks).chain(&rdmas).nth(MAX_DEVICES) {
+    if let Some(table) = nets.iter().chain(&disks).chain(&rdmas).nth(MAX_DEVICES) {
         return Err(table.mistake(Problem::TooManyDevices));
     }
     for table in nets {
@@ -56,11 +56,11 @@ if let Some(table) = nets.iter().chain(&disks).chain(&rdmas).nth(MAX_DEVICES) {
     for table in disks {
         let name = taken.name(table, config)?;
         config.disks.push(disk(table, name)?);
-}
-for table in rdmas {
-let name = taken.name(table, config)?;
-config.rdmas.push(rdma::read(table, name)?);
-}
+    }
+    for table in rdmas {
+        let name = taken.name(table, config)?;
+        config.rdmas.push(rdma::read(table, name)?);
+    }
     Ok(())
 }
 

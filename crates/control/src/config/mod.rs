@@ -78,8 +78,8 @@ pub struct Config {
     pub nets: Vec<Net>,
     /// The disks.
     pub disks: Vec<Disk>,
-/// The RDMA adapters.
-pub rdmas: Vec<Rdma>,
+    /// The RDMA adapters.
+    pub rdmas: Vec<Rdma>,
 }
 
 impl Config {
@@ -106,7 +106,7 @@ impl Config {
     pub fn devices(&self) -> impl Iterator<Item = Device<'_>> {
         let nets = self.nets.iter().map(Device::Net);
         let disks = self.disks.iter().map(Device::Disk);
-nets.chain(disks).chain(self.rdmas.iter().map(Device::Rdma))
+        nets.chain(disks).chain(self.rdmas.iter().map(Device::Rdma))
     }
 
     /// Where `device` and its front end meet.
@@ -133,8 +133,8 @@ pub enum Device<'a> {
     Net(&'a Net),
     /// A `[[disk]]`.
     Disk(&'a Disk),
-/// An `[[rdma]]`.
-Rdma(&'a Rdma),
+    /// An `[[rdma]]`.
+    Rdma(&'a Rdma),
 }
 
 impl<'a> Device<'a> {
@@ -143,7 +143,7 @@ impl<'a> Device<'a> {
         match self {
             Self::Net(net) => &net.name,
             Self::Disk(disk) => &disk.name,
-Self::Rdma(rdma) => &rdma.name,
+            Self::Rdma(rdma) => &rdma.name,
         }
     }
 
@@ -152,7 +152,7 @@ Self::Rdma(rdma) => &rdma.name,
         match self {
             Self::Net(net) => net.share,
             Self::Disk(disk) => disk.share,
-Self::Rdma(rdma) => rdma.share,
+            Self::Rdma(rdma) => rdma.share,
         }
     }
 
@@ -161,7 +161,7 @@ Self::Rdma(rdma) => rdma.share,
         match self {
             Self::Net(net) => net.connect.as_deref(),
             Self::Disk(disk) => disk.connect.as_deref(),
-Self::Rdma(rdma) => rdma.connect.as_deref(),
+            Self::Rdma(rdma) => rdma.connect.as_deref(),
         }
     }
 }

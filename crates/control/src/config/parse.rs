@@ -22,7 +22,7 @@ const MAX_TARGET_DELAY_US: u32 = 1_000_000;
 /// Linux's `PID_MAX_LIMIT`.
 const MAX_PID: u32 = 1 << 22;
 /// Tables that are reserved for parts which this build lacks.
-const UNSUPPORTED: [(&str, &str); 1] = [ ("guard", "guard")];
+const UNSUPPORTED: [(&str, &str); 1] = [("guard", "guard")];
 
 /// A file that is TOML.
 struct Document<'a> {
@@ -89,7 +89,7 @@ pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error
         switches: Vec::new(),
         nets: Vec::new(),
         disks: Vec::new(),
-rdmas: Vec::new(),
+        rdmas: Vec::new(),
     };
     if let Some(run_dir) = top.get("run_dir") {
         config.run_dir = run_dir.path()?;

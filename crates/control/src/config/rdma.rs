@@ -49,7 +49,9 @@ pub struct Prefix {
 impl Prefix {
     /// Reads an address, with or without a slash and a length.
     fn parse(text: &str) -> Option<Self> {
-        let (address, len) = text.split_once('/').map_or((text, None), |it| (it.0, Some(it.1)));
+        let (address, len) = text
+            .split_once('/')
+            .map_or((text, None), |it| (it.0, Some(it.1)));
         let address: IpAddr = address.trim().parse().ok()?;
         let bits = if address.is_ipv4() { 32 } else { 128 };
         let len = len.map_or(Some(bits), |len| len.trim().parse().ok())?;
@@ -63,7 +65,8 @@ impl Prefix {
             IpAddr::V6(address) => (address, self.len),
         };
         let rest = u128::MAX.checked_shr(len).unwrap_or(0);
-        Ipv6Addr::from_bits(address.to_bits() & !rest)..=Ipv6Addr::from_bits(address.to_bits() | rest)
+        Ipv6Addr::from_bits(address.to_bits() & !rest)
+            ..=Ipv6Addr::from_bits(address.to_bits() | rest)
     }
 }
 
@@ -78,12 +81,23 @@ pub(super) fn read(table: Table<'_>, name: String) -> Result<Rdma, Error> {
         name if name.len() <= MAX_NETWORK_LEN => Ok(name),
         _ => Err(value.expected("a name of at most 64 bytes")),
     })?;
-    let quota = |key, most: u32, default| Result::<_, Error>::Ok(table.read(key, |value| value.number(1..=most))?.unwrap_or(default));
+    let quota = |key, most: u32, default| {
+        Result::<_, Error>::Ok(
+            table
+                .read(key, |value| value.number(1..=most))?
+                .unwrap_or(default),
+        )
+    };
     Ok(Rdma {
         name,
         connect: table.read("connect", Value::path)?,
         network: network.unwrap_or("default").to_owned(),
-        mac: table.read("mac", |value| value.text()?.parse::<Mac>().map_err(|error| value.mistake(error)))?,
+        mac: table.read("mac", |value| {
+            value
+                .text()?
+                .parse::<Mac>()
+                .map_err(|error| value.mistake(error))
+        })?,
         addresses: table.read("addresses", addresses)?.unwrap_or_default(),
         max_queue_pairs: quota("max_queue_pairs", MAX_QUEUE_PAIRS, 1024)?,
         max_memory_regions: quota("max_memory_regions", 1 << 20, 4096)?,
@@ -98,7 +112,8 @@ fn addresses(value: Value<'_>) -> Result<Vec<Prefix>, Error> {
         return Err(value.expected("1 to 256 addresses; leave the key out to allow any"));
     }
     let expected = "an IP address or a prefix, such as \"10.0.0.5\" or \"10.0.0.0/24\"";
-    let prefix = |item: Value<'_>| Prefix::parse(item.text()?).ok_or_else(|| item.expected(expected));
+    let prefix =
+        |item: Value<'_>| Prefix::parse(item.text()?).ok_or_else(|| item.expected(expected));
     items.into_iter().map(prefix).collect()
 }
 
@@ -117,6 +132,9 @@ mod tests {
         ] {
             assert_eq!(range(text).unwrap(), expected);
         }
-        assert_eq!(["10.0.0.0/33", "10.0.0", "::/129", "::/"].map(range), [const { None }; 4]);
+        assert_eq!(
+            ["10.0.0.0/33", "10.0.0", "::/129", "::/"].map(range),
+            [const { None }; 4]
+        );
     }
 }

@@ -38,8 +38,8 @@ pub(super) const TOP: Section = Section {
         "switch",
         "net",
         "disk",
-"rdma",
-],
+        "rdma",
+    ],
 };
 pub(super) const DROP_IN: Section = Section {
     header: "",
@@ -114,8 +114,20 @@ pub(super) const DISK: Section = Section {
 };
 
 pub(super) const RDMA: Section = Section {
-header: "[[rdma]]",
-keys: &["name", "connect", "network", "mac", "addresses", "max_queue_pairs", "max_memory_regions", "max_extents", "weight", "max_operations_per_second", "max_bytes_per_second"],
+    header: "[[rdma]]",
+    keys: &[
+        "name",
+        "connect",
+        "network",
+        "mac",
+        "addresses",
+        "max_queue_pairs",
+        "max_memory_regions",
+        "max_extents",
+        "weight",
+        "max_operations_per_second",
+        "max_bytes_per_second",
+    ],
 };
 
 impl Section {
@@ -123,7 +135,8 @@ impl Section {
         if self.header.is_empty() && TOP.keys.contains(&key) {
             return Problem::Misplaced("to the main config file".to_owned());
         }
-        let mut sections = [NET, DISK, RDMA, CORES, PLACEMENT, METRICS, SWITCH, VM, TOP].into_iter();
+        let mut sections =
+            [NET, DISK, RDMA, CORES, PLACEMENT, METRICS, SWITCH, VM, TOP].into_iter();
         if let Some(home) = sections.find(|section| section.keys.contains(&key)) {
             return Problem::Misplaced(match home.header {
                 "" => "above the first table".to_owned(),

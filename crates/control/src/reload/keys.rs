@@ -33,7 +33,7 @@ pub(super) fn kind(device: Device<'_>) -> &'static str {
     match device {
         Device::Net(_) => "net",
         Device::Disk(_) => "disk",
-Device::Rdma(_) => "rdma",
+        Device::Rdma(_) => "rdma",
     }
 }
 
@@ -77,17 +77,17 @@ pub(super) fn of_device(device: Device<'_>) -> Keys {
                 "max_bytes_per_second": share.bytes,
             });
             amend(of(disk), &["share"], &instead)
-}
-Device::Rdma(rdma) => {
-let instead = json!({
+        }
+        Device::Rdma(rdma) => {
+            let instead = json!({
                 "mac": rdma.mac.map(|mac| mac.to_string()),
                 "addresses": Vec::from_iter(rdma.addresses.iter().map(ToString::to_string)),
                 "weight": share.weight,
                 "max_operations_per_second": share.operations,
                 "max_bytes_per_second": share.bytes,
             });
-amend(of(rdma), &["share"], &instead)
-}
+            amend(of(rdma), &["share"], &instead)
+        }
     }
 }
 
@@ -98,7 +98,7 @@ pub(super) fn of_daemon(config: &Config) -> Keys {
         switches: Vec::new(),
         nets: Vec::new(),
         disks: Vec::new(),
-rdmas: Vec::new(),
+        rdmas: Vec::new(),
         ..config.clone()
     };
     let mut keys = Keys::new();

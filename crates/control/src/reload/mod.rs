@@ -23,7 +23,7 @@ const LIVE: [&str; 12] = [
     "max_tx_packets_per_second",
     "max_tx_bytes_per_second",
     "max_iops",
-"max_operations_per_second",
+    "max_operations_per_second",
     "max_bytes_per_second",
     "switch",
     "vlan",

@@ -24,7 +24,7 @@ pub struct Row<'a> {
     path: Option<&'a Path>,
     rings: Option<(usize, RingLayout)>,
     rates: &'a Rates,
-refused_addresses: &'a [IpAddr],
+    refused_addresses: &'a [IpAddr],
 }
 
 impl<'a> Row<'a> {
@@ -35,7 +35,7 @@ impl<'a> Row<'a> {
             kind: match it.kind {
                 Kind::Net => "net",
                 Kind::Disk => "disk",
-Kind::Rdma => "rdma",
+                Kind::Rdma => "rdma",
             },
             state: it.state,
             cpus: &it.cpus,
@@ -44,7 +44,7 @@ Kind::Rdma => "rdma",
             reason: it.reason.as_deref(),
             path: it.path.as_ref(),
             refused_addresses: it.rdma.as_ref().map_or(&[], |it| &it.refused_addresses),
-rings: it.ring.map(|layout| (it.virtqueues, layout)),
+            rings: it.ring.map(|layout| (it.virtqueues, layout)),
             rates: &it.rates,
         });
         let uplinks = status.uplinks.iter().map(|it| Self {
@@ -57,7 +57,7 @@ rings: it.ring.map(|layout| (it.virtqueues, layout)),
             reason: it.reason.as_deref(),
             path: it.path.as_ref(),
             rings: None,
-refused_addresses: &[],
+            refused_addresses: &[],
             rates: &it.rates,
         });
         devices.chain(uplinks).collect()
@@ -121,7 +121,7 @@ refused_addresses: &[],
         let troubles = [
             self.reason.map(str::to_owned),
             self.path.and_then(xdp_words),
-refusal_words(self.refused_addresses),
+            refusal_words(self.refused_addresses),
             (self.service.limited).then(|| "held back by a limit".to_owned()),
             (self.service.throttled).then(|| "its VM is throttled".to_owned()),
             (!counts.is_empty()).then(|| counts.join(", ")),
@@ -130,13 +130,13 @@ refusal_words(self.refused_addresses),
     }
 
     fn operations(&self) -> [&'static str; 2] {
-match self.kind {
-"rdma" => ["rx_messages", "tx_messages"],
-_ => self.pick(["rx_packets", "tx_packets"], ["reads", "writes"]),
-}
-}
+        match self.kind {
+            "rdma" => ["rx_messages", "tx_messages"],
+            _ => self.pick(["rx_packets", "tx_packets"], ["reads", "writes"]),
+        }
+    }
 
-fn pick<T>(&self, frames: T, requests: T) -> T {
+    fn pick<T>(&self, frames: T, requests: T) -> T {
         if self.kind == "disk" {
             requests
         } else {
@@ -151,9 +151,11 @@ fn pick<T>(&self, frames: T, requests: T) -> T {
 
 /// Every guest asks for a link-local address, which few configs list.
 fn refusal_words(addresses: &[IpAddr]) -> Option<String> {
-let is_link_local = |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
-let address = addresses.iter().find(|it| !is_link_local(it))?;
-Some(format!("its address {address} is another's, or is not in `addresses`"))
+    let is_link_local = |it: &IpAddr| matches!(it, IpAddr::V6(it) if it.is_unicast_link_local());
+    let address = addresses.iter().find(|it| !is_link_local(it))?;
+    Some(format!(
+        "its address {address} is another's, or is not in `addresses`"
+    ))
 }
 
 /// What an AF_XDP path really is, which depends on the guest and on the card's driver.

@@ -161,7 +161,7 @@ fn keep(path: &Path) -> io::Result<()> {
 fn refuse_to_drop_devices(path: &Path, new: &Config) -> Result<(), Failure> {
     let names = |config: &Config| -> Vec<String> {
         config.devices().map(|it| it.name().to_owned()).collect()
-};
+    };
     let old = path
         .is_file()
         .then(|| Config::load_alone(path).ok())

@@ -28,7 +28,7 @@ impl Backing {
                 Link::Switch(_) => None,
             },
             Device::Disk(disk) => Some(Self::Image(disk.clone())),
-Device::Rdma(_) => None,
+            Device::Rdma(_) => None,
         }
     }
 

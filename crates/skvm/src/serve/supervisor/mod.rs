@@ -173,9 +173,9 @@ pub(super) fn supervise(
     supervisor.reload_on(hangups).map_err(failed)?;
     tracing::info!(
         "serving {} NICs, {} disks and {} RDMA adapters in {}, {}",
-config.nets.len(),
-config.disks.len(),
-config.rdmas.len(),
+        config.nets.len(),
+        config.disks.len(),
+        config.rdmas.len(),
         config.run_dir.display(),
         manager.plan()
     );

@@ -34,12 +34,12 @@ enum Kind {
         counters: Arc<skvm_blk::Counters>,
         /// As of the latest connection.
         is_direct: AtomicBool,
-},
-Rdma {
-options: RdmaOptions,
-fabric: Arc<Fabric>,
-observer: Observer,
-},
+    },
+    Rdma {
+        options: RdmaOptions,
+        fabric: Arc<Fabric>,
+        observer: Observer,
+    },
 }
 
 pub(super) struct Device {
@@ -68,21 +68,25 @@ impl Kind {
             options: disk_options(disk),
             counters: Arc::default(),
             is_direct: false.into(),
-}
-}
+        }
+    }
 
-fn rdma(rdma: &config::Rdma, fabric: &Arc<Fabric>) -> Self {
-let options = RdmaOptions {
-name: rdma.name.clone(),
-network: rdma.network.as_str().into(),
-mac: rdma.mac.map(|mac| mac.0),
-addresses: rdma.addresses.iter().map(|it| it.range()).collect(),
-max_queue_pairs: rdma.max_queue_pairs,
-max_memory_regions: rdma.max_memory_regions,
-max_extents: rdma.max_extents,
-};
-Self::Rdma { options, fabric: fabric.clone(), observer: Observer::default() }
-}
+    fn rdma(rdma: &config::Rdma, fabric: &Arc<Fabric>) -> Self {
+        let options = RdmaOptions {
+            name: rdma.name.clone(),
+            network: rdma.network.as_str().into(),
+            mac: rdma.mac.map(|mac| mac.0),
+            addresses: rdma.addresses.iter().map(|it| it.range()).collect(),
+            max_queue_pairs: rdma.max_queue_pairs,
+            max_memory_regions: rdma.max_memory_regions,
+            max_extents: rdma.max_extents,
+        };
+        Self::Rdma {
+            options,
+            fabric: fabric.clone(),
+            observer: Observer::default(),
+        }
+    }
 }
 
 fn port(net: &Net) -> Port {
@@ -102,14 +106,19 @@ fn port(net: &Net) -> Port {
 
 impl Device {
     /// The device that `config` describes. A NIC is on no switch yet.
-    pub(super) fn new(config: config::Device<'_>, socket: PathBuf, seat: Seat, fabric: &Arc<Fabric>) -> Self {
+    pub(super) fn new(
+        config: config::Device<'_>,
+        socket: PathBuf,
+        seat: Seat,
+        fabric: &Arc<Fabric>,
+    ) -> Self {
         Self {
             endpoint: Endpoint::new(seat),
             socket,
             kind: match config {
                 config::Device::Net(net) => Kind::nic(net),
                 config::Device::Disk(disk) => Kind::disk(disk),
-config::Device::Rdma(rdma) => Kind::rdma(rdma, fabric),
+                config::Device::Rdma(rdma) => Kind::rdma(rdma, fabric),
             },
             history: History::default(),
             keepsakes: Mutex::default(),
@@ -151,7 +160,11 @@ config::Device::Rdma(rdma) => Kind::rdma(rdma, fabric),
             .map(|label| enclosures.take(label).next().map(File::from));
         let mut fds = enclosures.take(Label::Backing);
         let device: Box<dyn skvm_iocore::Device> = match &self.kind {
-Kind::Rdma { options, fabric, observer } => Box::new(Rdma::new(options.clone(), fabric, observer)?),
+            Kind::Rdma {
+                options,
+                fabric,
+                observer,
+            } => Box::new(Rdma::new(options.clone(), fabric, observer)?),
             Kind::Nic { plug, tap, options } => {
                 let vitals = self.endpoint.seat().vitals();
                 let cable = tap.as_ref().map(|wire| wire.open(plug, fds, vitals));
@@ -218,32 +231,35 @@ Kind::Rdma { options, fabric, observer } => Box::new(Rdma::new(options.clone(), 
         let mut reading = match &self.kind {
             Kind::Nic { plug, .. } => plug.counters().read(),
             Kind::Disk { counters, .. } => counters.read(),
-Kind::Rdma { observer, .. } => observer.counters.read(),
+            Kind::Rdma { observer, .. } => observer.counters.read(),
         };
         reading.extend(self.endpoint.seat().counters());
         reading
     }
 
     fn rdma_status(&self) -> Option<status::Rdma> {
-let Kind::Rdma { options, observer, .. } = &self.kind else {
-return None;
-};
-let report = observer.report();
-Some(status::Rdma {
-network: options.network.to_string(),
-addresses: report.addresses,
-refused_addresses: report.refused_addresses,
-queue_pairs: report.queue_pairs,
-memory_regions: report.memory_regions,
-})
-}
+        let Kind::Rdma {
+            options, observer, ..
+        } = &self.kind
+        else {
+            return None;
+        };
+        let report = observer.report();
+        Some(status::Rdma {
+            network: options.network.to_string(),
+            addresses: report.addresses,
+            refused_addresses: report.refused_addresses,
+            queue_pairs: report.queue_pairs,
+            memory_regions: report.memory_regions,
+        })
+    }
 
-pub(super) fn status(&self) -> status::Device {
+    pub(super) fn status(&self) -> status::Device {
         let report = self.endpoint.report();
         let (counters, rates) = self.history.compare(&self.counters());
         let (kind, direct) = match &self.kind {
             Kind::Nic { .. } => (status::Kind::Net, None),
-Kind::Rdma { .. } => (status::Kind::Rdma, None),
+            Kind::Rdma { .. } => (status::Kind::Rdma, None),
             Kind::Disk { is_direct, .. } => (
                 status::Kind::Disk,
                 report.connected.then(|| is_direct.load(Relaxed)),
@@ -282,8 +298,8 @@ Kind::Rdma { .. } => (status::Kind::Rdma, None),
                 Kind::Disk { .. } | Kind::Rdma { .. } => None,
             },
             rdma: self.rdma_status(),
-counters,
-rates,
+            counters,
+            rates,
             service: status::Service::default(),
         }
     }

@@ -59,7 +59,7 @@ impl Lineup {
         config: Config,
         positions: &Positions,
         engine: &Arc<Engine>,
-fabric: &Arc<Fabric>,
+        fabric: &Arc<Fabric>,
     ) -> io::Result<Self> {
         let seat = |name: &str, position: Option<&u32>, quota| {
             let position = *position.ok_or(io::ErrorKind::InvalidInput)?;

@@ -41,7 +41,7 @@ const RETUNE: Duration = Duration::from_secs(1);
 
 struct Worker {
     engine: Arc<Engine>,
-fabric: Arc<Fabric>,
+    fabric: Arc<Fabric>,
     /// Locked only to swap or copy the pointer.
     lineup: Mutex<Arc<Lineup>>,
     moves: Moves,
@@ -128,8 +128,8 @@ impl Worker {
         let engine = Engine::start(config.cores.poll, board)?;
         let worker = Arc::new(Self {
             engine,
-fabric: Arc::default(),
-lineup: Mutex::default(),
+            fabric: Arc::default(),
+            lineup: Mutex::default(),
             moves: Moves::default(),
             listening: Muster::default(),
             sandbox,

@@ -79,7 +79,7 @@ fn install_filter(verdict: Verdict) -> io::Result<()> {
         skvm_iocore::SYSTEM_CALLS,
         skvm_net::SYSTEM_CALLS,
         skvm_rdma::SYSTEM_CALLS,
-skvm_vring::SYSTEM_CALLS,
+        skvm_vring::SYSTEM_CALLS,
         skvm_xdp::SYSTEM_CALLS,
     ];
     filter::install(&lists, verdict).map_err(|error| {

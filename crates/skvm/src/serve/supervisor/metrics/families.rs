@@ -196,7 +196,7 @@ fn device(out: &mut Exposition, row: &Row<'_>) {
     );
     for (name, count) in row.counters {
         let of_rdma = rdma_counter(name).filter(|_| row.kind == "rdma");
-if let Some((metric, more)) = of_rdma.or_else(|| counter(name)) {
+        if let Some((metric, more)) = of_rdma.or_else(|| counter(name)) {
             add(metric, &more, count);
         }
     }
@@ -258,21 +258,36 @@ fn counter(name: &str) -> Option<(Metric, Vec<(&'static str, &str)>)> {
 
 /// The same, for those that an RDMA adapter has of its own.
 fn rdma_counter(name: &str) -> Option<(Metric, Vec<(&'static str, &str)>)> {
-let (direction, name) = match name.split_once('_') {
-Some(("rx", rest)) => (Some("receive"), rest),
-Some(("tx", rest)) => (Some("transmit"), rest),
-_ => (None, name),
-};
-let metric = match name {
-"messages" => ("rdma_messages_total", "Work requests that a guest made, or that others made of it."),
-"bytes" => ("rdma_bytes_total", "The bytes of those requests."),
-"commands" => ("rdma_commands_total", "Commands of a guest's RDMA driver."),
-"errors" => ("rdma_errors_total", "Work requests that failed, but for those that were flushed."),
-"rnr_retries" => ("rdma_rnr_retries_total", "Requests put off, since their receiver had posted none."),
-"dropped_datagrams" => ("rdma_dropped_datagrams_total", "Datagrams for nobody, or that a guest could not take."),
-_ => return None,
-};
-Some((metric, Vec::from_iter(direction.map(|it| ("direction", it)))))
+    let (direction, name) = match name.split_once('_') {
+        Some(("rx", rest)) => (Some("receive"), rest),
+        Some(("tx", rest)) => (Some("transmit"), rest),
+        _ => (None, name),
+    };
+    let metric = match name {
+        "messages" => (
+            "rdma_messages_total",
+            "Work requests that a guest made, or that others made of it.",
+        ),
+        "bytes" => ("rdma_bytes_total", "The bytes of those requests."),
+        "commands" => ("rdma_commands_total", "Commands of a guest's RDMA driver."),
+        "errors" => (
+            "rdma_errors_total",
+            "Work requests that failed, but for those that were flushed.",
+        ),
+        "rnr_retries" => (
+            "rdma_rnr_retries_total",
+            "Requests put off, since their receiver had posted none.",
+        ),
+        "dropped_datagrams" => (
+            "rdma_dropped_datagrams_total",
+            "Datagrams for nobody, or that a guest could not take.",
+        ),
+        _ => return None,
+    };
+    Some((
+        metric,
+        Vec::from_iter(direction.map(|it| ("direction", it))),
+    ))
 }
 
 fn frames<'a>(direction: &'a str, name: &'a str) -> Option<(Metric, Vec<(&'static str, &'a str)>)> {
