@@ -420,8 +420,9 @@ impl Walk<'_> {
     }
 }
 
-/// A chain that has been served, as the driver will be told.
+/// A chain that has been served, as the driver will be told. A journal has it in this very form.
 #[derive(Clone, Copy, Debug)]
+#[repr(C)]
 pub(crate) struct Used {
     pub(crate) id: u16,
     /// How far it advances the ring.

@@ -257,12 +257,11 @@ impl Journal {
     /// To be called before `batch` is written to the ring.
     #[inline]
     pub(crate) fn will_publish(&mut self, batch: &[Used]) {
-        for (at, used) in (BATCH..).zip(batch) {
-            self.put(
-                at,
-                join([used.id, used.slots, 0, 0]) | u64::from(used.written) << 32,
-            );
-        }
+        const { assert!(size_of::<Used>() == 8 && cfg!(target_endian = "little")) };
+        assert!(batch.len() <= self.size.into());
+        // SAFETY: the journal has a word for each descriptor here, and a `Used` is laid out as one.
+        // They mean nothing until the store below, so they need no order among themselves.
+        unsafe { crate::copy::bytes(batch.as_ptr().cast(), self.at(BATCH), size_of_val(batch)) };
         self.set_state(State {
             batch: batch.len().try_into().unwrap_or(self.size),
             latest: batch.last().map_or(0, |used| used.slots),
