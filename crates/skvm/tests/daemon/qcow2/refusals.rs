@@ -139,9 +139,11 @@ fn a_crafted_compressed_cluster_shows_nothing_of_the_daemons_memory() {
     write_and_verify(&mut host.disk("other", 0), 20);
     let mut disk = host.disk("crafted", 0);
     // New clusters pass through the thread's heap.
-    for at in 1..8 {
-        disk.perform(&Request::write(at << 8, &[7; 32768])).unwrap();
-        assert!(disk.perform(&Request::read(1, 30 << 10)).unwrap() == [0; 30 << 10]);
+    for at in 1..24 {
+        disk.perform(&Request::write(at << 8, &[7; 65536])).unwrap();
+        for sector in [16, 32, 60] {
+            assert_eq!(disk.perform(&Request::read(sector, 512)).unwrap(), [0; 512]);
+        }
     }
     disk.perform(&Request::write(0, &[0; 512])).unwrap();
     assert!(disk.perform(&Request::read(0, 32768)).unwrap() == [0; 32768]);
