@@ -35,6 +35,9 @@ pub enum Error {
     /// A chain was posted to a queue that has no room for it.
     #[error("the queue has no room for {0} descriptors; take used buffers first")]
     Full(usize),
+    /// An RDMA device answered the command with this number with an error.
+    #[error("the device answered command {0} with: {1}")]
+    Command(u64, rustix::io::Errno),
     /// The back end's answer breaks the specification, or holds other data than it should.
     #[error("wrong answer from the back end: {0}")]
     Wrong(String),

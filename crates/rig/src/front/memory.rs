@@ -201,6 +201,13 @@ impl Memory {
         unsafe { ptr::copy_nonoverlapping(from, bytes.as_mut_ptr(), bytes.len()) }
     }
 
+    /// Copies `len` bytes to `addr`, from the address `from` of `source`.
+    #[inline]
+    pub fn copy_from(&self, addr: u64, source: &Self, from: u64, len: usize) {
+        // SAFETY: `pointer` checked both ranges, which may overlap.
+        unsafe { ptr::copy(source.pointer(from, len), self.pointer(addr, len), len) }
+    }
+
     /// The `N` bytes at `addr`.
     #[inline]
     pub fn array<const N: usize>(&self, addr: u64) -> [u8; N] {

@@ -5,7 +5,8 @@
 //!
 //! From the bottom up: [`Memory`] is the guest's RAM, a [`Ring`] is the driver's side of a
 //! virtqueue in it, a [`Queue`] adds notifications and buffers, a [`Connection`] hands all that to
-//! a back end, and [`Nic`] and [`Disk`] are the drivers. [`load`] trades their freedom for speed.
+//! a back end, and [`Nic`], [`Disk`] and [`rdma`] are the drivers. [`load`] trades their freedom
+//! for speed.
 
 mod chain;
 mod connection;
@@ -18,6 +19,7 @@ pub mod load;
 pub mod memory;
 pub mod nic;
 mod queue;
+pub mod rdma;
 pub mod ring;
 pub mod wire;
 
