@@ -112,7 +112,7 @@ impl Setup {
         }
     }
 
-    fn table(mut self, kind: &str, name: &str, keys: &str) -> Self {
+    pub fn table(mut self, kind: &str, name: &str, keys: &str) -> Self {
         self.config += &format!("[[{kind}]]\nname = '{name}'\n{keys}\n");
         self
     }
