@@ -15,6 +15,7 @@ use crate::live::Live;
 use crate::modelled::Modelled;
 use crate::net::{self, SHORTEST, Traffic};
 use crate::pairs::{self, Comparison, Race, Side};
+use crate::rdma::{self, Rdma};
 use crate::receive::{self, Receiver, Route};
 use crate::restart::Restart;
 
@@ -27,6 +28,7 @@ pub enum Row {
     Net(Traffic),
     Receive(Route),
     Disk(Reads),
+    Rdma(Rdma),
     Idle,
     Demo,
     Memory { io_cores: usize },
@@ -81,6 +83,7 @@ impl Row {
         rows.extend(Route::RIVALS.map(Self::Receive));
         let disks = [(false, 1), (false, 32), (true, 32)];
         rows.extend(disks.map(|(direct, depth)| Self::Disk(Reads { direct, depth })));
+        rows.extend([Rdma::Write, Rdma::Latency].map(Self::Rdma));
         rows.push(Self::Idle);
         rows.extend([1, 0].map(|io_cores| Self::Memory { io_cores }));
         rows.extend(Crowd::all().map(Self::Crowd));
@@ -114,6 +117,7 @@ impl Row {
             Self::Net(it) => format!("net-{}-{}-{}", it.frame_size, it.ports, it.ring),
             Self::Receive(it) => format!("receive-{}", it.name()),
             Self::Disk(it) => format!("disk-{}-{}", caching(it), it.depth),
+            Self::Rdma(it) => it.name().to_owned(),
             Self::Crowd(it) => it.name().to_owned(),
             Self::Restart(it) => it.name().to_owned(),
             Self::Live(it) => it.name().to_owned(),
@@ -133,6 +137,7 @@ impl Row {
             ),
             Self::Receive(it) => format!("1518 B frames from the host, {}", it.words()),
             Self::Disk(it) => format!("4 KiB random reads, {}, depth {}", caching(it), it.depth),
+            Self::Rdma(it) => it.work().to_owned(),
             Self::Crowd(it) => it.work(),
             Self::Restart(it) => it.work().to_owned(),
             Self::Live(it) => it.work().to_owned(),
@@ -152,6 +157,7 @@ impl Row {
             Self::Disk(Reads { direct: false, .. }) => Some(STORAGE_DAEMON),
             Self::Disk(_) => Some(FIO),
             Self::Memory { .. } | Self::Modelled(_) => None,
+            Self::Rdma(it) => Some(it.peer()),
             Self::Crowd(it) => it.peer(),
             Self::Live(it) => it.peer(),
         }
@@ -165,6 +171,7 @@ impl Row {
             Self::Demo => "s",
             Self::Restart(_) => "ms",
             Self::Memory { .. } => "MiB",
+            Self::Rdma(it) => it.unit(),
             Self::Crowd(it) => it.unit(),
             Self::Live(it) => it.unit(),
             Self::Modelled(it) => it.unit(),
@@ -185,6 +192,7 @@ impl Row {
             Self::Demo => Target::Under(120.0, self.unit()),
             Self::Idle => Target::Under(1.0, self.unit()),
             Self::Memory { .. } => Target::Under(64.0, self.unit()),
+            Self::Rdma(it) => it.target(),
             Self::Crowd(it) => it.target(),
             Self::Restart(it) => it.target(),
             Self::Live(it) => it.target(),
@@ -197,6 +205,7 @@ impl Row {
             self,
             Self::Receive(_)
                 | Self::Disk(_)
+                | Self::Rdma(_)
                 | Self::Demo
                 | Self::Restart(_)
                 | Self::Crowd(Crowd::Start | Crowd::Add)
@@ -236,6 +245,14 @@ impl Row {
                     Some(skvm) => race(ours, &mut blk::skvm(bench, skvm, reads)?),
                     None if reads.direct => race(ours, &mut Fio { bench, reads }),
                     None => race(ours, &mut StorageDaemon::start(bench, reads)?),
+                }
+            }
+            Self::Rdma(it) => {
+                let ours = &mut rdma::Skvm::start(bench, &bench.skvm, it)?;
+                let limit = &mut ours.limit(bench);
+                match other_build {
+                    Some(skvm) => race(ours, &mut rdma::Skvm::start(bench, skvm, it)?),
+                    None => race(ours, limit),
                 }
             }
             Self::Crowd(it) => it.measure(bench),
