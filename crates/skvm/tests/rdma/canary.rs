@@ -1,7 +1,7 @@
 //! A copy of all of a guest's memory, to show that the device changed only what it was asked to.
 
 use skvm_rig::front::memory::START;
-use skvm_rig::front::rdma::{Adapter, PAGE, Region};
+use skvm_rig::front::rdma::{Adapter, Region};
 
 use crate::adapters::MEMORY_LEN;
 
@@ -23,18 +23,22 @@ impl Canary {
         }
     }
 
+    /// The guest addresses of the pages that differ.
+    pub fn changed_pages(&self, adapter: &Adapter) -> impl Iterator<Item = u64> {
+        let pages = (START..).step_by(4096).zip(self.0.as_chunks::<4096>().0);
+        let changed = pages.filter(|&(at, expected)| adapter.memory().array(at) != *expected);
+        changed.map(|(at, _)| at)
+    }
+
     /// Fails if any page differs, but for those of the driver's own rings.
     #[track_caller]
     pub fn check(&self, adapter: &Adapter, what: &str) {
-        let addresses = (START..).step_by(4096);
-        for (address, expected) in addresses.zip(self.0.as_chunks::<4096>().0) {
-            let found = adapter.memory().array(address);
-            if found != *expected && !adapter.own_pages().contains(&address) {
-                let differs = |(_, (a, b)): &(u64, (&u8, &u8))| a != b;
-                let first = (0..PAGE).zip(found.iter().zip(expected)).find(differs);
-                let at = address + first.unwrap().0;
-                panic!("{what}: the byte at {at:#x} of {:?} is wrong", adapter.gid);
-            }
-        }
+        let is_wrong = |page: &u64| !adapter.own_pages().contains(page);
+        let wrong = Vec::from_iter(self.changed_pages(adapter).filter(is_wrong));
+        assert!(
+            wrong.is_empty(),
+            "{what}: the pages {wrong:x?} of {:?} are wrong",
+            adapter.gid
+        );
     }
 }

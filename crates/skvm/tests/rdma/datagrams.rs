@@ -59,10 +59,17 @@ impl Station {
         self.end.receive(id, &[self.buffer.whole()]).unwrap();
     }
 
-    /// Sends the start of its buffer, and returns how that ended.
-    pub fn send(&mut self, len: u32) -> Status {
+    /// Sends the start of its buffer.
+    pub fn post(&mut self, len: u32) {
         let pieces = [self.buffer.piece(0, len)];
-        self.end.run(&self.datagram(&pieces)).unwrap().status
+        let request = self.datagram(&pieces);
+        self.end.post(&request).unwrap();
+    }
+
+    /// The same, and returns how that ended.
+    pub fn send(&mut self, len: u32) -> Status {
+        self.post(len);
+        self.end.sent.wait().unwrap().status
     }
 }
 

@@ -4,9 +4,24 @@
 #[macro_use]
 mod adapters;
 mod canary;
+mod conversation;
+mod flood;
 #[allow(dead_code)]
 #[path = "../daemon/host.rs"]
 mod host;
+mod mischief;
+#[allow(dead_code)]
+#[path = "../daemon/operator.rs"]
+mod operator;
+#[allow(dead_code)]
+#[path = "../daemon/root.rs"]
+mod root;
+#[allow(dead_code)]
+#[path = "../daemon/traffic.rs"]
+mod traffic;
+#[allow(dead_code)]
+#[path = "../daemon/worker.rs"]
+mod worker;
 
 // The verbs.
 mod atomics;
@@ -16,3 +31,11 @@ mod failures;
 mod protection;
 mod shared_queues;
 mod transfers;
+
+// The device in its daemon.
+mod commands;
+mod fairness;
+mod hostile;
+mod lifecycle;
+mod memory;
+mod networks;
