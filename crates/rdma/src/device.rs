@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::sync::{Arc, Mutex, Weak};
 
-use skvm_iocore::{Device, Fault, Lane, Layout, Ring, lock};
+use skvm_iocore::{Device, Fault, Lane, Ring, lock};
 use skvm_vring::feature_word;
 use virtio_bindings::virtio_blk::{VIRTIO_BLK_F_BLK_SIZE, VIRTIO_BLK_F_MQ, VIRTIO_BLK_F_SEG_MAX, VIRTIO_BLK_F_SIZE_MAX};
 
@@ -102,10 +102,9 @@ impl Device for Rdma {
             });
             return Ok(None);
         }
-        // A front end stops the rings in the same way for a pause and for a reset. Only after a reset do
-        // they start from the beginning, and the guest's pages may then have other uses.
-        let was_reset = ring.queue.position() == Layout::of(ring.queue.features()).start();
-        let has_ended = was_reset && self.0.end_session(false);
+        // A front end stops the rings in the same way for a pause and for a reset. Only after a reset are
+        // they fresh, and the guest's pages may then have other uses.
+        let has_ended = ring.queue.is_fresh() && self.0.end_session(false);
         let lane = RdmaLane::new(ring, self.0.clone())?;
         let mut adapter = self.0.lock();
         adapter.has_lane = true;

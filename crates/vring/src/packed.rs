@@ -200,6 +200,12 @@ impl Packed {
         u32::from(self.next_avail.encode()) | u32::from(self.next_used.encode()) << 16
     }
 
+    /// Whether the last descriptor names a buffer.
+    pub(crate) fn has_lapped(&self) -> bool {
+        let (index, wrap) = (self.parts.size - 1, true);
+        self.parts.descriptor(Place { index, wrap }).address != 0
+    }
+
     #[inline]
     pub(crate) fn used_place(&self) -> u16 {
         self.next_used.encode()

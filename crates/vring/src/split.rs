@@ -161,6 +161,12 @@ impl Split {
         self.next_avail.into()
     }
 
+    /// Whether the last entry of the used ring tells of written bytes.
+    pub(crate) fn has_lapped(&self) -> bool {
+        // SAFETY: within the used ring, which is aligned to 4 bytes.
+        unsafe { u32::load(self.parts.used_entry(u16::MAX).add(4), Relaxed) != 0 }
+    }
+
     #[inline]
     pub(crate) fn used_place(&self) -> u16 {
         self.next_used

@@ -143,6 +143,13 @@ pub fn memory(&self) -> &Arc<GuestMemory> {
         either!(&self.ring, ring => ring.position())
     }
 
+    /// Whether it has not run since its driver cleared it. A ring that has run comes back to the same
+    /// position, so this also looks for traces; it needs a device that writes to every chain.
+    pub fn is_fresh(&mut self) -> bool {
+        self.position() == crate::Layout::of(self.spec.features).start()
+            && !either!(&self.ring, ring => ring.has_lapped())
+    }
+
     fn unstage(&mut self) {
         let records = self.stage.records();
         either!(&mut self.ring, ring => ring.rewind(slots(records)));
