@@ -175,7 +175,7 @@ impl RdmaLane {
         let is_datagram = matches!(request.operation, Operation::Datagram { .. });
         let is_on_its_way = match &slice.route {
             Some(Route::Local(peer)) => match peer.upgrade() {
-                Some(peer) => return Some(peer.visit(|it| it.respond(request, payload, None))),
+                Some(peer) => return Some(peer.visit(|it| it.respond(&peer, request, payload, None))),
                 None => false,
             },
             Some(Route::Remote(link)) => link.ask(&self.port, if is_datagram { 0 } else { slice.round }, request, payload),

@@ -235,7 +235,7 @@ impl Link {
             Operation::Read(_) => Span::of_buffer(extend(&mut bytes, request.len)),
             _ => Span::of_bytes(data),
         }];
-        let respond = |port: Arc<Port>| port.visit(|it| it.respond(request, Payload::new(&spans), Some(self)));
+        let respond = |port: Arc<Port>| port.visit(|it| it.respond(&port, request, Payload::new(&spans), Some(self)));
         let answer = port.map_or(Answer::Unheard, respond);
         if answer != Answer::Done(0) {
             bytes.clear();

@@ -9,6 +9,7 @@ use crate::adapter::Adapter;
 use crate::completions::{Completion, opcode};
 use crate::fabric::Route;
 use crate::link::Link;
+use crate::port::Port;
 use crate::queue_pair::{Receives, State, index_of};
 use crate::regions::{Claim, Piece, total_len};
 use crate::request::{Answer, Marking, Operation, Payload, Request, Target};
@@ -19,7 +20,7 @@ impl Adapter {
     /// Carries out one slice, which has come over `link` or from this host. Its offset and length are within
     /// its total, and `payload` is as long as it. Nothing else in it is trusted.
     #[inline]
-    pub(crate) fn respond(&mut self, request: &Request, payload: Payload<'_, '_>, link: Option<&Arc<Link>>) -> Answer {
+    pub(crate) fn respond(&mut self, port: &Port, request: &Request, payload: Payload<'_, '_>, link: Option<&Arc<Link>>) -> Answer {
         if let Operation::Datagram { q_key, marking } = request.operation {
             let taken = self.take_datagram(request, q_key, marking, payload);
             self.counters.dropped_datagrams.add(taken.is_none().into());
@@ -33,7 +34,12 @@ impl Adapter {
             return Answer::Unheard;
         }
         if pair.life.route.is_none() {
-            pair.life.route = link.map(|link| Route::Remote(link.clone()));
+            // The sender may go by a route from the time when this address was ours.
+            let back = link.map(|link| Route::Remote(link.clone()));
+            pair.life.route = back.or_else(|| port.route(request.to.gid, request.from.gid));
+            if pair.life.route.is_none() {
+                return Answer::Unheard;
+            }
         }
         if pair.state == State::ReadyToReceive && !std::mem::replace(&mut pair.life.is_established, true) {
             self.events.raise(Event::Established, number);
