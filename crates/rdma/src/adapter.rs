@@ -48,6 +48,8 @@ pub(crate) struct Session {
     pub(crate) starved: BTreeSet<u32>,
     /// What links have brought back.
     pub(crate) replies: VecDeque<Reply>,
+    /// The requests that have been flushed, and that no turn has paid for yet.
+    pub(crate) flushed: u64,
 }
 
 impl Session {
@@ -67,6 +69,7 @@ impl Session {
             alarms: BTreeSet::new(),
             starved: BTreeSet::new(),
             replies: VecDeque::new(),
+            flushed: 0,
         }
     }
 

@@ -204,6 +204,7 @@ impl RdmaLane {
             let most = u32::try_from(budget.bytes - work.bytes).unwrap_or(u32::MAX);
             let (most, mut parcel) = (most.clamp(MAX_DATAGRAM_LEN, MAX_SLICE_LEN), Parcel::default());
             let Some(slice) = adapter.step(port, index, most, (memory, &mut parcel)) else {
+                work.operations += std::mem::take(&mut adapter.session.flushed);
                 self.watch(&adapter, index);
                 continue;
             };
@@ -213,8 +214,10 @@ impl RdmaLane {
             if let Some(answer) = answer {
                 adapter.acknowledge(slice.request.from.queue_pair, slice.round, answer, None);
             }
-            work.operations += 1;
-            work.bytes += u64::from(slice.request.len);
+            work.operations += 1 + std::mem::take(&mut adapter.session.flushed);
+            if matches!(answer, None | Some(Answer::Done(_))) {
+                work.bytes += u64::from(slice.request.len);
+            }
         }
         self.alarm = adapter.session.alarms.first().map(|&(alarm, _)| alarm);
         self.has_work = adapter.has_work();

@@ -21,6 +21,7 @@ impl Adapter {
                 return self.rest(number);
             };
             self.complete(number, cq, &completion);
+            self.session.flushed += 1;
         }
         self.session.schedule(index);
     }

@@ -3,9 +3,10 @@
 use std::time::{Duration, Instant};
 
 use skvm_control::message::Place;
+use skvm_control::status::Device;
 use skvm_host::cpu;
 use skvm_rig::front::rdma::access::ALL;
-use skvm_rig::front::rdma::{Attributes, Request, State, Status};
+use skvm_rig::front::rdma::{Attributes, Request, Shape, State, Status};
 
 use crate::adapters::{expect, hosts, linger, pair, pair_with};
 use crate::conversation::Conversation;
@@ -34,12 +35,10 @@ fn a_large_transfer_holds_up_neither_a_nic_nor_its_own_devices_other_work() {
         b.ping().unwrap();
     }
     flood.expect_progress();
-    let device = host.device("a").unwrap();
-    let turns = device.service.batches;
-    assert!(
-        device.counters["tx_bytes"] / turns <= 512 << 10,
-        "{device:?}"
-    );
+    b.modify(&flood.far, State::Error).unwrap();
+    // The turns are counted a little later than the bytes.
+    let has_short_turns = |it: &Device| it.counters["tx_bytes"] <= it.service.batches * (256 << 10);
+    host.wait_for("a", has_short_turns).unwrap();
 }
 
 #[test]
@@ -110,6 +109,26 @@ fn a_send_that_is_turned_away_does_not_use_up_the_limit_of_bytes() {
         near.run(&Request::send(&data)).unwrap().status,
         Status::RnrRetryExceeded
     );
+}
+
+#[test]
+fn flushes_count_against_the_limit_of_operations() {
+    let host = Setup::new()
+        .rdma("a", "max_operations_per_second = 2000")
+        .start();
+    let mut a = host.adapter("a");
+    let shape = Shape {
+        slots: 512,
+        ..Shape::default()
+    };
+    let mut endpoint = a.endpoint(&shape).unwrap();
+    (0..500).for_each(|id| endpoint.receive(id, &[]).unwrap());
+    let start = Instant::now();
+    a.modify(&endpoint, State::Error).unwrap();
+    for id in 0..500 {
+        expect(&mut endpoint.received, id, Status::Flushed);
+    }
+    assert!(start.elapsed() > Duration::from_millis(120));
 }
 
 #[test]
@@ -195,8 +214,7 @@ fn the_manager_counts_its_work_and_gives_it_an_io_core() {
     eventually("a core was added", || {
         host.status().unwrap().manager.decision_counts["add_core"] > 0
     });
-    let is_counted =
-        |it: &skvm_control::status::Device| it.service.busy > 0.0 && it.rates["tx_bytes"] > 0.0;
+    let is_counted = |it: &Device| it.service.busy > 0.0 && it.rates["tx_bytes"] > 0.0;
     host.wait_for("a", is_counted).unwrap();
     traffic.expect_progress();
     traffic.pause();

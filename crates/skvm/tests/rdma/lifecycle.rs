@@ -7,7 +7,8 @@ use rustix::io::Errno;
 use serde_json::json;
 use skvm_control::status::State as DeviceState;
 use skvm_rig::front::feature::PACKED;
-use skvm_rig::front::rdma::{Adapter, Event, Request, State, Status};
+use skvm_rig::front::rdma::{Adapter, Event, Request, State, Status, command};
+use skvm_rig::front::ring::Buffer;
 use skvm_rig::front::{Error, Options};
 
 use crate::adapters::{
@@ -121,7 +122,7 @@ fn a_paused_guest_is_left_alone_and_then_goes_on() {
 }
 
 #[test]
-fn a_pause_keeps_the_session_wherever_the_ring_of_commands_stands() {
+fn a_pause_keeps_the_session_wherever_a_packed_ring_stands() {
     let host = Setup::new().rdmas(&["a"]).start();
     let options = Options {
         queue_size: 4,
@@ -141,6 +142,33 @@ fn a_pause_keeps_the_session_wherever_the_ring_of_commands_stands() {
         a.reset().unwrap();
         expect_errno(a.ping(), Errno::STALE);
     }
+}
+
+#[test]
+fn a_pause_keeps_the_session_when_a_split_rings_index_has_wrapped() {
+    let host = Setup::new().rdmas(&["a"]).start();
+    let mut a = host.adapter("a");
+    let ping = a.memory().allocate(256);
+    a.memory().write(ping, &command::PING.to_le_bytes());
+    let mut left = (1 << 16) - host.counter("a", "commands");
+    while left > 0 {
+        let (queue, count) = (&mut a.connection.queues[0], left.min(8));
+        for _ in 0..count {
+            let buffers = [Buffer::readable(ping, 8), Buffer::writable(ping + 128, 128)];
+            queue.ring.add(&buffers).unwrap();
+        }
+        queue.notify().unwrap();
+        for _ in 0..count {
+            a.connection.wait(0..1).unwrap();
+            a.connection.queues[0].ring.take().unwrap();
+        }
+        left -= count;
+    }
+    assert_eq!(a.connection.stop().unwrap()[0], 0);
+    a.connection.start().unwrap();
+    a.ping().unwrap();
+    a.reset().unwrap();
+    expect_errno(a.ping(), Errno::STALE);
 }
 
 #[test]
@@ -182,7 +210,9 @@ fn a_reboot_or_a_new_driver_frees_everything_and_fails_the_peers() {
             expect_events(&mut a, &[Event::Fatal(flood.near.number)]);
             expect_errno(b.state(&flood.far), Errno::INVAL);
             expect_errno(b.deregister(&flood.to), Errno::INVAL);
-            Conversation::between(&mut a, &mut b).round();
+            let mut conversation = Conversation::between(&mut a, &mut b);
+            conversation.round();
+            a.close(&conversation.near).unwrap();
         }
     }
 }
