@@ -145,7 +145,11 @@ impl Adapter {
     /// Puts a queue pair into the error state. Its lane then flushes it.
     #[cold]
     pub(crate) fn fail(&mut self, number: u32, event: Option<Event>) {
-        let Some(pair) = self.session.find(number).filter(|it| it.state != State::Error) else {
+        let Some(pair) = self
+            .session
+            .find(number)
+            .filter(|it| it.state != State::Error)
+        else {
             return;
         };
         (pair.state, pair.life.route) = (State::Error, None);
@@ -158,7 +162,11 @@ impl Adapter {
 
     /// Fails the connection from `own`, if it leads to `peer`, which has gone.
     pub(crate) fn sever(&mut self, own: End, peer: End) {
-        if let Some(pair) = self.session.find(own.queue_pair).filter(|it| it.joins(own, peer)) {
+        if let Some(pair) = self
+            .session
+            .find(own.queue_pair)
+            .filter(|it| it.joins(own, peer))
+        {
             pair.life.window.verdict = Some(Status::RetriesExceeded);
             self.fail(own.queue_pair, Some(Event::Fatal));
         }

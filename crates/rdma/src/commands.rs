@@ -11,7 +11,9 @@ use crate::adapter::{Adapter, Session};
 use crate::completions::{self, CompletionQueue};
 use crate::pages::Pages;
 use crate::port::Port;
-use crate::queue_pair::{Attributes, Life, QueuePair, Receives, SharedReceiveQueue, State, index_of};
+use crate::queue_pair::{
+    Attributes, Life, QueuePair, Receives, SharedReceiveQueue, State, index_of,
+};
 use crate::regions::{Region, random};
 use crate::request::End;
 use crate::work_ring::{RECEIVE_SLOTS, SEND_SLOTS, WorkRing};
@@ -78,9 +80,23 @@ pub(crate) fn hello(port: &Port, mut words: Words<'_>) -> Outcome {
     port.end_session(true);
     let options = &port.options;
     let [a, b, c, d, e, f] = options.mac.unwrap_or_default();
-    let (mac, pairs) = (u64::from_le_bytes([a, b, c, d, e, f, 0, 0]), u64::from(options.max_queue_pairs));
+    let (mac, pairs) = (
+        u64::from_le_bytes([a, b, c, d, e, f, 0, 0]),
+        u64::from(options.max_queue_pairs),
+    );
     let regions = options.max_memory_regions.into();
-    Ok([VERSION, options.guid(), mac, pairs, 2 * pairs, pairs, pairs, regions].into_iter().collect())
+    Ok([
+        VERSION,
+        options.guid(),
+        mac,
+        pairs,
+        2 * pairs,
+        pairs,
+        pairs,
+        regions,
+    ]
+    .into_iter()
+    .collect())
 }
 
 impl Adapter {
@@ -104,7 +120,10 @@ impl Adapter {
                 let gid = session.gids.take(&words.gid()).ok_or(Errno::INVAL)?;
                 port.fabric.release(port, gid);
                 // So that each must show again that the address is ours.
-                let its_pairs = session.queue_pairs.iter_mut().filter(|it| it.life.gid == gid);
+                let its_pairs = session
+                    .queue_pairs
+                    .iter_mut()
+                    .filter(|it| it.life.gid == gid);
                 its_pairs.for_each(|pair| pair.life.route = None);
                 Ok(None)
             }
@@ -112,8 +131,13 @@ impl Adapter {
             CREATE_MR => session.create_region(port, words).map(Some),
             CREATE_CQ => {
                 let (pages, len) = (Arc::new(session.staged.take()), completions::SLOT_LEN);
-                let ring = WorkRing::new((pages, 0), (words.number()?, len), len..=len).ok_or(Errno::INVAL)?;
-                session.cqs.insert(|_| CompletionQueue::new(ring)).ok_or(Errno::NOMEM).map(Some)
+                let ring = WorkRing::new((pages, 0), (words.number()?, len), len..=len)
+                    .ok_or(Errno::INVAL)?;
+                session
+                    .cqs
+                    .insert(|_| CompletionQueue::new(ring))
+                    .ok_or(Errno::NOMEM)
+                    .map(Some)
             }
             CREATE_SRQ => session.create_srq(words).map(Some),
             ARM_SRQ => {
@@ -121,11 +145,17 @@ impl Adapter {
                 srq.limit = words.up_to(srq.ring.capacity())?;
                 Ok(None)
             }
-            QUERY_SRQ => Ok(Some(session.srqs.get(words.number()?).ok_or(Errno::INVAL)?.limit)),
+            QUERY_SRQ => Ok(Some(
+                session.srqs.get(words.number()?).ok_or(Errno::INVAL)?.limit,
+            )),
             CREATE_QP => session.create_queue_pair(words).map(Some),
             MODIFY_QP => self.modify(port, words).map(none),
-            QUERY_QP => Ok(Some(session.find(words.number()?).ok_or(Errno::INVAL)?.state as u32)),
-            DESTROY_PD | DESTROY_MR | DESTROY_CQ | DESTROY_SRQ | DESTROY_QP => session.destroy(command, words.number()?).map(none),
+            QUERY_QP => Ok(Some(
+                session.find(words.number()?).ok_or(Errno::INVAL)?.state as u32,
+            )),
+            DESTROY_PD | DESTROY_MR | DESTROY_CQ | DESTROY_SRQ | DESTROY_QP => {
+                session.destroy(command, words.number()?).map(none)
+            }
             _ => Err(Errno::OPNOTSUPP),
         };
         Ok(reply?.map(u64::from).into_iter().collect())
@@ -144,7 +174,10 @@ impl Adapter {
             _ => return Err(Errno::INVAL),
         };
         let (access, q_key, gid) = (words.up_to(access::ALL)?, words.number()?, words.gid());
-        let peer = End { gid: words.gid(), queue_pair: words.up_to(PSN_MASK)? };
+        let peer = End {
+            gid: words.gid(),
+            queue_pair: words.up_to(PSN_MASK)?,
+        };
         let (receive_psn, send_psn) = (words.up_to(PSN_MASK)?, words.up_to(PSN_MASK)?);
         let attributes = Attributes {
             access,
@@ -199,7 +232,9 @@ impl Session {
 
     fn add_gid(&mut self, port: &Port, gid: Gid) -> Result<(), Errno> {
         if !self.gids.contains(&gid) {
-            (self.gids.len() < MAX_GIDS).then_some(()).ok_or(Errno::NOMEM)?;
+            (self.gids.len() < MAX_GIDS)
+                .then_some(())
+                .ok_or(Errno::NOMEM)?;
             self.gids.insert(gid);
             port.fabric.claim(port, gid);
         }
@@ -223,25 +258,42 @@ impl Session {
         self.count_in(domain, change);
         let count = |users: &mut u32| *users = users.wrapping_add_signed(change);
         for cq in cqs {
-            self.cqs.get_mut(cq).into_iter().for_each(|cq| count(&mut cq.users));
+            self.cqs
+                .get_mut(cq)
+                .into_iter()
+                .for_each(|cq| count(&mut cq.users));
         }
-        self.srqs.get_mut(srq).into_iter().for_each(|srq| count(&mut srq.users));
+        self.srqs
+            .get_mut(srq)
+            .into_iter()
+            .for_each(|srq| count(&mut srq.users));
     }
 
     fn create_region(&mut self, port: &Port, mut words: Words<'_>) -> Result<u32, Errno> {
         let pages = self.staged.take();
         let (domain, access) = (self.domain(&mut words)?, words.up_to(access::ALL)?);
         let (address, len, offset) = (words.word(), words.word(), words.word());
-        let fits = offset.checked_add(len).is_some_and(|end| end <= pages.len()) && address.checked_add(len.saturating_sub(1)).is_some();
+        let fits = offset
+            .checked_add(len)
+            .is_some_and(|end| end <= pages.len())
+            && address.checked_add(len.saturating_sub(1)).is_some();
         // Others may write only where its owner may (10.6.3.2).
-        let is_sound = access & (access::REMOTE_WRITE | access::ATOMIC) == 0 || access & access::LOCAL_WRITE != 0;
+        let is_sound = access & (access::REMOTE_WRITE | access::ATOMIC) == 0
+            || access & access::LOCAL_WRITE != 0;
         if !fits || !is_sound {
             return Err(Errno::INVAL);
         }
         if self.regions.len() >= port.options.max_memory_regions as usize {
             return Err(Errno::NOMEM);
         }
-        let key = self.regions.insert(Region { domain, access, address, len, offset, pages })?;
+        let key = self.regions.insert(Region {
+            domain,
+            access,
+            address,
+            len,
+            offset,
+            pages,
+        })?;
         self.count_in(domain, 1);
         Ok(key)
     }
@@ -250,21 +302,39 @@ impl Session {
         let pages = Arc::new(self.staged.take());
         let domain = self.domain(&mut words)?;
         let ring = WorkRing::new((pages, 0), words.shape()?, RECEIVE_SLOTS).ok_or(Errno::INVAL)?;
-        let handle = self.srqs.insert(|_| SharedReceiveQueue { domain, ring, limit: 0, users: 0 });
-        handle.inspect(|_| self.count_in(domain, 1)).ok_or(Errno::NOMEM)
+        let handle = self.srqs.insert(|_| SharedReceiveQueue {
+            domain,
+            ring,
+            limit: 0,
+            users: 0,
+        });
+        handle
+            .inspect(|_| self.count_in(domain, 1))
+            .ok_or(Errno::NOMEM)
     }
 
     fn create_queue_pair(&mut self, mut words: Words<'_>) -> Result<u32, Errno> {
         let pages = Arc::new(self.staged.take());
         let (domain, kind) = (self.domain(&mut words)?, words.word());
-        let (cqs, srq, signals_all) = ([words.number()?, words.number()?], words.number()?, words.word() != 0);
+        let (cqs, srq, signals_all) = (
+            [words.number()?, words.number()?],
+            words.number()?,
+            words.word() != 0,
+        );
         if !matches!(kind, 1 | 2 | 4) {
             return Err(Errno::OPNOTSUPP);
         }
         let sends = WorkRing::new((pages.clone(), 0), words.shape()?, SEND_SLOTS);
-        let sends = sends.filter(|_| cqs.iter().all(|&cq| self.cqs.get(cq).is_some())).ok_or(Errno::INVAL)?;
+        let sends = sends
+            .filter(|_| cqs.iter().all(|&cq| self.cqs.get(cq).is_some()))
+            .ok_or(Errno::INVAL)?;
         let receives = match srq {
-            0 => WorkRing::new((pages, sends.end().next_multiple_of(PAGE)), words.shape()?, RECEIVE_SLOTS).map(Receives::Own),
+            0 => WorkRing::new(
+                (pages, sends.end().next_multiple_of(PAGE)),
+                words.shape()?,
+                RECEIVE_SLOTS,
+            )
+            .map(Receives::Own),
             srq => self.srqs.get(srq).map(|_| Receives::Shared(srq)),
         };
         let receives = receives.ok_or(Errno::INVAL)?;
@@ -291,7 +361,10 @@ impl Session {
             _ => {
                 // So that an old connection's requests do not reach the next owner of its index. All ones is for multicast.
                 let high = (random()? % ((1 << INDEX_BITS) - 1)) << INDEX_BITS;
-                high | self.queue_pairs.insert(|index| make(high | index)).ok_or(Errno::NOMEM)?
+                high | self
+                    .queue_pairs
+                    .insert(|index| make(high | index))
+                    .ok_or(Errno::NOMEM)?
             }
         };
         self.count_pair((domain, cqs, srq), 1);
@@ -312,14 +385,24 @@ impl Session {
         let destroyed = match command {
             DESTROY_PD => self.domains.remove(handle).map(drop),
             DESTROY_CQ => self.cqs.remove(handle).map(drop),
-            DESTROY_SRQ => self.srqs.remove(handle).map(|srq| self.count_in(srq.domain, -1)),
-            DESTROY_MR => self.regions.remove(handle).map(|it| self.count_in(it.domain, -1)),
+            DESTROY_SRQ => self
+                .srqs
+                .remove(handle)
+                .map(|srq| self.count_in(srq.domain, -1)),
+            DESTROY_MR => self
+                .regions
+                .remove(handle)
+                .map(|it| self.count_in(it.domain, -1)),
             _ => {
                 let index = index_of(handle);
                 self.set_alarm(index, None);
                 self.ready.retain(|&ready| ready != index);
                 self.queue_pairs.remove(index).map(|pair| {
-                    let srq = if let Receives::Shared(srq) = pair.receives { srq } else { 0 };
+                    let srq = if let Receives::Shared(srq) = pair.receives {
+                        srq
+                    } else {
+                        0
+                    };
                     self.count_pair((pair.domain, [pair.send_cq, pair.receive_cq], srq), -1);
                 })
             }

@@ -56,7 +56,16 @@ impl Completion {
         let flags = (u32::from(self.has_routing_header) * WITH_ROUTING_HEADER)
             | (u32::from(self.immediate.is_some()) * WITH_IMMEDIATE);
         let (status, immediate) = (self.status as u32, self.immediate.unwrap_or(0));
-        let fields = [status, self.opcode, 0, self.len, immediate, queue_pair, self.sender, flags];
+        let fields = [
+            status,
+            self.opcode,
+            0,
+            self.len,
+            immediate,
+            queue_pair,
+            self.sender,
+            flags,
+        ];
         let mut bytes = [0; 48];
         bytes[..8].copy_from_slice(&self.id.to_le_bytes());
         bytes[8..40].copy_from_slice(fields.map(u32::to_le_bytes).as_flattened());
@@ -86,7 +95,12 @@ impl CompletionQueue {
 
     /// Adds `completion`, unless it has overflowed. Returns the event that is due.
     #[inline]
-    pub(crate) fn push(&mut self, memory: &GuestMemory, queue_pair: u32, completion: &Completion) -> Option<Event> {
+    pub(crate) fn push(
+        &mut self,
+        memory: &GuestMemory,
+        queue_pair: u32,
+        completion: &Completion,
+    ) -> Option<Event> {
         if self.has_overflowed {
             return None;
         }

@@ -6,7 +6,9 @@ use std::sync::{Arc, Mutex, Weak};
 
 use skvm_iocore::{Device, Fault, Lane, Ring, lock};
 use skvm_vring::feature_word;
-use virtio_bindings::virtio_blk::{VIRTIO_BLK_F_BLK_SIZE, VIRTIO_BLK_F_MQ, VIRTIO_BLK_F_SEG_MAX, VIRTIO_BLK_F_SIZE_MAX};
+use virtio_bindings::virtio_blk::{
+    VIRTIO_BLK_F_BLK_SIZE, VIRTIO_BLK_F_MQ, VIRTIO_BLK_F_SEG_MAX, VIRTIO_BLK_F_SIZE_MAX,
+};
 
 use crate::abi::Event;
 use crate::fabric::Fabric;
@@ -45,7 +47,10 @@ impl Observer {
         };
         let session = &port.lock().session;
         let all = |is_held| {
-            let gids = session.gids.iter().filter(|&&gid| port.route(gid, gid).is_some() == is_held);
+            let gids = session
+                .gids
+                .iter()
+                .filter(|&&gid| port.route(gid, gid).is_some() == is_held);
             gids.map(|gid| gid.to_canonical()).collect()
         };
         Report {
@@ -62,7 +67,11 @@ pub struct Rdma(Arc<Port>);
 
 impl Rdma {
     /// One that reaches others through `fabric`, and reports to `observer`.
-    pub fn new(options: RdmaOptions, fabric: &Arc<Fabric>, observer: &Observer) -> io::Result<Self> {
+    pub fn new(
+        options: RdmaOptions,
+        fabric: &Arc<Fabric>,
+        observer: &Observer,
+    ) -> io::Result<Self> {
         let port = Port::new(options, fabric.clone(), observer.counters.clone())?;
         *lock(&observer.port) = Arc::downgrade(&port);
         fabric.join(&port);
@@ -72,7 +81,12 @@ impl Rdma {
 
 impl Device for Rdma {
     fn features(&self) -> u64 {
-        feature_word(&[VIRTIO_BLK_F_BLK_SIZE, VIRTIO_BLK_F_SEG_MAX, VIRTIO_BLK_F_SIZE_MAX, VIRTIO_BLK_F_MQ])
+        feature_word(&[
+            VIRTIO_BLK_F_BLK_SIZE,
+            VIRTIO_BLK_F_SEG_MAX,
+            VIRTIO_BLK_F_SIZE_MAX,
+            VIRTIO_BLK_F_MQ,
+        ])
     }
 
     fn virtqueues(&self) -> usize {

@@ -2,13 +2,16 @@
 
 use std::io;
 use std::os::fd::{AsRawFd, OwnedFd, RawFd};
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arrayvec::ArrayVec;
-use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create, timerfd_settime};
+use rustix::time::{
+    Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
+    timerfd_settime,
+};
 use skvm_iocore::{Lane, Progress, Ring, Work};
 use skvm_vring::{GuestMemory, Span, Update};
 
@@ -23,7 +26,10 @@ use crate::requester::{Parcel, Slice};
 use crate::work_ring::PRODUCER;
 
 /// The most that one turn does. Steps include those that find nothing.
-const TURN: Work = Work { operations: 32, bytes: 256 << 10 };
+const TURN: Work = Work {
+    operations: 32,
+    bytes: 256 << 10,
+};
 const MAX_STEPS: usize = 96;
 const MAX_COMMANDS: usize = 8;
 const REPLY_LEN: u32 = 128;
@@ -55,7 +61,10 @@ impl RdmaLane {
     pub(crate) fn new(ring: Ring, port: Arc<Port>) -> io::Result<Self> {
         let counters = port.lock().counters.clone();
         Ok(Self {
-            timer: timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?,
+            timer: timerfd_create(
+                TimerfdClockId::Monotonic,
+                TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK,
+            )?,
             ring,
             port,
             counters,
@@ -76,14 +85,19 @@ impl RdmaLane {
     #[inline]
     fn has_moved(&self, watch: &Watch) -> bool {
         let producer = self.ring.queue.memory().span(watch.address, 4);
-        producer.and_then(Span::load_u32).is_some_and(|now| now != watch.seen)
+        producer
+            .and_then(Span::load_u32)
+            .is_some_and(|now| now != watch.seen)
     }
 
     #[inline]
     fn has_news(&self) -> bool {
         self.has_work
             || self.port.has_news.load(SeqCst)
-            || self.field(area::SUMMARY).and_then(Span::load_u64).is_some_and(|bits| bits != 0)
+            || self
+                .field(area::SUMMARY)
+                .and_then(Span::load_u64)
+                .is_some_and(|bits| bits != 0)
             || self.alarm.is_some_and(|alarm| alarm <= Instant::now())
     }
 
@@ -101,9 +115,15 @@ impl RdmaLane {
                 command => self.port.lock().obey(&self.port, command, words),
             };
             let mut reply = chain.writer();
-            reply.int(outcome.as_ref().err().map_or(0, |errno| u64::from(errno.raw_os_error().unsigned_abs())));
+            reply.int(
+                outcome
+                    .as_ref()
+                    .err()
+                    .map_or(0, |errno| u64::from(errno.raw_os_error().unsigned_abs())),
+            );
             let words = outcome.unwrap_or_default();
-            (0..REPLY_LEN as usize / 8 - 1).for_each(|at| reply.int(words.get(at).copied().unwrap_or(0)));
+            (0..REPLY_LEN as usize / 8 - 1)
+                .for_each(|at| reply.int(words.get(at).copied().unwrap_or(0)));
             self.ring.queue.complete(REPLY_LEN);
             self.counters.commands.add(1);
             // A ring that was watched may be gone.
@@ -114,7 +134,9 @@ impl RdmaLane {
     fn answer_doorbell(&self, session: &mut Session) {
         let take = |offset| {
             let word = self.field(offset).filter(|word| word.load_u64() != Some(0));
-            let mut bits = word.and_then(|word| word.update_u64(Update::Swap(0))).unwrap_or(0);
+            let mut bits = word
+                .and_then(|word| word.update_u64(Update::Swap(0)))
+                .unwrap_or(0);
             std::iter::from_fn(move || {
                 let bit = bits.trailing_zeros();
                 bits &= bits.checked_sub(1)?;
@@ -122,7 +144,8 @@ impl RdmaLane {
             })
         };
         for word in take(area::SUMMARY) {
-            take(area::BITS + 8 * u64::from(word)).for_each(|bit| session.schedule(64 * word + bit));
+            take(area::BITS + 8 * u64::from(word))
+                .for_each(|bit| session.schedule(64 * word + bit));
         }
     }
 
@@ -148,7 +171,12 @@ impl RdmaLane {
                 let Some(reply) = adapter.session.replies.pop_front() else {
                     break;
                 };
-                adapter.acknowledge(reply.queue_pair, reply.round, reply.answer, Some(&reply.data));
+                adapter.acknowledge(
+                    reply.queue_pair,
+                    reply.round,
+                    reply.answer,
+                    Some(&reply.data),
+                );
             }
         }
     }
@@ -163,7 +191,11 @@ impl RdmaLane {
             if self.watches.is_full() {
                 self.watches.remove(0);
             }
-            self.watches.push(Watch { index, address: pair.sends.field(PRODUCER), seen: pair.sends.theirs });
+            self.watches.push(Watch {
+                index,
+                address: pair.sends.field(PRODUCER),
+                seen: pair.sends.theirs,
+            });
         }
     }
 
@@ -171,14 +203,25 @@ impl RdmaLane {
     #[inline]
     fn deliver(&self, slice: &Slice, parcel: &Parcel<'_>) -> Option<Answer> {
         let (request, inline) = (&slice.request, [Span::of_bytes(&parcel.inline)]);
-        let payload = Payload::new(if parcel.inline.is_empty() { &parcel.spans } else { &inline });
+        let payload = Payload::new(if parcel.inline.is_empty() {
+            &parcel.spans
+        } else {
+            &inline
+        });
         let is_datagram = matches!(request.operation, Operation::Datagram { .. });
         let is_on_its_way = match &slice.route {
             Some(Route::Local(peer)) => match peer.upgrade() {
-                Some(peer) => return Some(peer.visit(|it| it.respond(&peer, request, payload, None))),
+                Some(peer) => {
+                    return Some(peer.visit(|it| it.respond(&peer, request, payload, None)));
+                }
                 None => false,
             },
-            Some(Route::Remote(link)) => link.ask(&self.port, if is_datagram { 0 } else { slice.round }, request, payload),
+            Some(Route::Remote(link)) => link.ask(
+                &self.port,
+                if is_datagram { 0 } else { slice.round },
+                request,
+                payload,
+            ),
             None => false,
         };
         if is_datagram {
@@ -192,17 +235,27 @@ impl RdmaLane {
     fn serve(&mut self, port: &Port, memory: &GuestMemory, budget: Work, work: &mut Work) {
         let mut adapter = port.lock();
         port.has_news.store(false, Relaxed);
-        self.doorbell = adapter.session.area.as_ref().and_then(|area| area.address(0));
+        self.doorbell = adapter
+            .session
+            .area
+            .as_ref()
+            .and_then(|area| area.address(0));
         self.gather(&mut adapter);
         for _ in 0..MAX_STEPS {
-            if !adapter.is_live() || work.operations >= budget.operations || work.bytes >= budget.bytes {
+            if !adapter.is_live()
+                || work.operations >= budget.operations
+                || work.bytes >= budget.bytes
+            {
                 break;
             }
             let Some(index) = adapter.session.ready.pop_front() else {
                 break;
             };
             let most = u32::try_from(budget.bytes - work.bytes).unwrap_or(u32::MAX);
-            let (most, mut parcel) = (most.clamp(MAX_DATAGRAM_LEN, MAX_SLICE_LEN), Parcel::default());
+            let (most, mut parcel) = (
+                most.clamp(MAX_DATAGRAM_LEN, MAX_SLICE_LEN),
+                Parcel::default(),
+            );
             let Some(slice) = adapter.step(port, index, most, (memory, &mut parcel)) else {
                 work.operations += std::mem::take(&mut adapter.session.flushed);
                 self.watch(&adapter, index);
@@ -234,24 +287,34 @@ impl RdmaLane {
 
     fn want_kicks(&self, wanted: bool) {
         self.port.is_parked.store(wanted, SeqCst);
-        self.field(area::WANTS_KICK).and_then(|word| word.store_u32(wanted.into()));
+        self.field(area::WANTS_KICK)
+            .and_then(|word| word.store_u32(wanted.into()));
     }
 }
 
 impl Lane for RdmaLane {
     fn poll(&mut self, budget: Work) -> Progress {
-        let budget = Work { operations: budget.operations.min(TURN.operations), bytes: budget.bytes.min(TURN.bytes) };
+        let budget = Work {
+            operations: budget.operations.min(TURN.operations),
+            bytes: budget.bytes.min(TURN.bytes),
+        };
         if budget.operations == 0 || budget.bytes == 0 {
             return Progress::Idle;
         }
         let has_delivered = self.has_waiting_events && self.catch_up();
         let is_due = self.watches.iter().any(|watch| self.has_moved(watch)) || self.has_news();
-        let commands = self.ring.fetch(budget.batch(MAX_COMMANDS)).min(budget.batch(MAX_COMMANDS));
+        let commands = self
+            .ring
+            .fetch(budget.batch(MAX_COMMANDS))
+            .min(budget.batch(MAX_COMMANDS));
         if !is_due && !has_delivered && commands == 0 {
             return Progress::Idle;
         }
         self.obey(commands);
-        let mut work = Work { operations: commands as u64, bytes: 0 };
+        let mut work = Work {
+            operations: commands as u64,
+            bytes: 0,
+        };
         let (port, memory) = (self.port.clone(), self.ring.queue.memory().clone());
         self.serve(&port, &memory, budget, &mut work);
         self.ring.finish_batch();
@@ -259,7 +322,11 @@ impl Lane for RdmaLane {
     }
 
     fn sources(&self) -> Vec<RawFd> {
-        vec![self.ring.kick(), self.port.bell.as_raw_fd(), self.timer.as_raw_fd()]
+        vec![
+            self.ring.kick(),
+            self.port.bell.as_raw_fd(),
+            self.timer.as_raw_fd(),
+        ]
     }
 
     fn arm(&mut self) -> bool {
@@ -269,8 +336,13 @@ impl Lane for RdmaLane {
         // Between our wish for a kick and our look at the doorbell.
         fence(SeqCst);
         if let Some(alarm) = self.alarm {
-            let left = alarm.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
-            let once = Itimerspec { it_interval: Timespec::default(), it_value: left.try_into().unwrap_or_default() };
+            let left = alarm
+                .saturating_duration_since(Instant::now())
+                .max(Duration::from_nanos(1));
+            let once = Itimerspec {
+                it_interval: Timespec::default(),
+                it_value: left.try_into().unwrap_or_default(),
+            };
             let _ = timerfd_settime(&self.timer, TimerfdTimerFlags::empty(), &once);
         }
         has_commands || self.has_news() || self.has_waiting_events && self.catch_up()

@@ -52,7 +52,11 @@ impl Pages {
         match self.extents.last_mut() {
             Some(last) if last.address + (last.end - last.start) == address => last.end = end,
             _ => {
-                self.extents.push(Extent { start, end, address });
+                self.extents.push(Extent {
+                    start,
+                    end,
+                    address,
+                });
                 self.in_use.fetch_add(1, Relaxed);
             }
         }

@@ -65,7 +65,8 @@ impl RdmaOptions {
     }
 
     pub(crate) fn allows(&self, gid: Gid) -> bool {
-        let is_listed = self.addresses.is_empty() || self.addresses.iter().any(|it| it.contains(&gid));
+        let is_listed =
+            self.addresses.is_empty() || self.addresses.iter().any(|it| it.contains(&gid));
         is_listed && !gid.is_unspecified() && !gid.is_multicast()
     }
 }
@@ -85,7 +86,11 @@ pub(crate) struct Port {
 }
 
 impl Port {
-    pub(crate) fn new(options: RdmaOptions, fabric: Arc<Fabric>, counters: Arc<Counters>) -> io::Result<Arc<Self>> {
+    pub(crate) fn new(
+        options: RdmaOptions,
+        fabric: Arc<Fabric>,
+        counters: Arc<Counters>,
+    ) -> io::Result<Arc<Self>> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         let bell = new_bell()?;
         Ok(Arc::new_cyclic(|this| Self {
@@ -139,13 +144,23 @@ impl Port {
         drop(adapter);
         for pair in old.queue_pairs.iter().filter(|pair| pair.is_reliable) {
             let (own, peer) = (pair.end(), pair.life.peer);
-            match pair.life.route.clone().or_else(|| self.route(own.gid, peer.gid)) {
-                Some(Route::Local(port)) => port.upgrade().into_iter().for_each(|port| port.visit(|it| it.sever(peer, own))),
+            match pair
+                .life
+                .route
+                .clone()
+                .or_else(|| self.route(own.gid, peer.gid))
+            {
+                Some(Route::Local(port)) => port
+                    .upgrade()
+                    .into_iter()
+                    .for_each(|port| port.visit(|it| it.sever(peer, own))),
                 Some(Route::Remote(link)) => link.sever(&self.options.network, own, peer),
                 None => {}
             }
         }
-        old.gids.iter().for_each(|&gid| self.fabric.release(self, gid));
+        old.gids
+            .iter()
+            .for_each(|&gid| self.fabric.release(self, gid));
         old.is_open
     }
 }

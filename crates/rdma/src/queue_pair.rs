@@ -35,7 +35,10 @@ impl State {
     }
 
     pub(crate) fn receives(self) -> bool {
-        matches!(self, Self::ReadyToReceive | Self::ReadyToSend | Self::SendError)
+        matches!(
+            self,
+            Self::ReadyToReceive | Self::ReadyToSend | Self::SendError
+        )
     }
 }
 
@@ -123,10 +126,6 @@ impl Default for Life {
 }
 
 impl QueuePair {
-    pub(crate) fn index(&self) -> u32 {
-        index_of(self.number)
-    }
-
     pub(crate) fn end(&self) -> End {
         End {
             gid: self.life.gid,
@@ -160,8 +159,18 @@ mod tests {
     fn timers_are_those_of_the_specification() {
         let micros = [0, 1, 2, 3, 12, 19, 31].map(|code| rnr_delay(code).as_micros());
         assert_eq!(micros, [655_360, 10, 20, 30, 640, 7680, 491_520]);
-        let patience = |timeout, retries| Attributes { timeout, retries, ..Attributes::default() }.patience();
+        let patience = |timeout, retries| {
+            Attributes {
+                timeout,
+                retries,
+                ..Attributes::default()
+            }
+            .patience()
+        };
         assert_eq!(patience(14, 7), Some(Duration::from_nanos(8 * 67_108_864)));
-        assert_eq!([patience(0, 7), patience(1, 0)], [None, Some(LEAST_PATIENCE)]);
+        assert_eq!(
+            [patience(0, 7), patience(1, 0)],
+            [None, Some(LEAST_PATIENCE)]
+        );
     }
 }

@@ -103,7 +103,12 @@ impl Regions {
             (skip, len) = (skip - skipped, len - here);
             if here > 0 {
                 let (pages, offset) = self.find(piece, claim)?;
-                if !pages.walk(memory, offset + u64::from(skipped), here as usize, &mut visit)? {
+                if !pages.walk(
+                    memory,
+                    offset + u64::from(skipped),
+                    here as usize,
+                    &mut visit,
+                )? {
                     return Some(());
                 }
             }

@@ -20,7 +20,13 @@ impl Adapter {
     /// Carries out one slice, which has come over `link` or from this host. Its offset and length are within
     /// its total, and `payload` is as long as it. Nothing else in it is trusted.
     #[inline]
-    pub(crate) fn respond(&mut self, port: &Port, request: &Request, payload: Payload<'_, '_>, link: Option<&Arc<Link>>) -> Answer {
+    pub(crate) fn respond(
+        &mut self,
+        port: &Port,
+        request: &Request,
+        payload: Payload<'_, '_>,
+        link: Option<&Arc<Link>>,
+    ) -> Answer {
         if let Operation::Datagram { q_key, marking } = request.operation {
             let taken = self.take_datagram(request, q_key, marking, payload);
             self.counters.dropped_datagrams.add(taken.is_none().into());
@@ -30,7 +36,10 @@ impl Adapter {
         let Some(pair) = self.session.find(number) else {
             return Answer::Unheard;
         };
-        if !is_live || !pair.joins(request.to, request.from) || request.psn != pair.life.expected_psn {
+        if !is_live
+            || !pair.joins(request.to, request.from)
+            || request.psn != pair.life.expected_psn
+        {
             return Answer::Unheard;
         }
         if pair.life.route.is_none() {
@@ -41,7 +50,9 @@ impl Adapter {
                 return Answer::Unheard;
             }
         }
-        if pair.state == State::ReadyToReceive && !std::mem::replace(&mut pair.life.is_established, true) {
+        if pair.state == State::ReadyToReceive
+            && !std::mem::replace(&mut pair.life.is_established, true)
+        {
             self.events.raise(Event::Established, number);
         }
         let (domain, allowed) = (pair.domain, pair.attributes.access);
@@ -66,11 +77,19 @@ impl Adapter {
     }
 
     #[inline]
-    fn carry_out(&mut self, request: &Request, mut payload: Payload<'_, '_>, domain: u32, allowed: u8) -> Result<u64, Answer> {
+    fn carry_out(
+        &mut self,
+        request: &Request,
+        mut payload: Payload<'_, '_>,
+        domain: u32,
+        allowed: u8,
+    ) -> Result<u64, Answer> {
         let (Target { address, key }, needs) = match request.operation {
             Operation::Write(target) => (target, access::REMOTE_WRITE),
             Operation::Read(target) => (target, access::REMOTE_READ),
-            Operation::Atomic(target, _) if target.address % 8 == 0 && request.total == 8 => (target, access::ATOMIC),
+            Operation::Atomic(target, _) if target.address % 8 == 0 && request.total == 8 => {
+                (target, access::ATOMIC)
+            }
             Operation::Send => return self.take_message(request, payload).map(|()| 0),
             Operation::Atomic(..) | Operation::Datagram { .. } => return Err(Answer::Invalid),
         };
@@ -78,7 +97,14 @@ impl Adapter {
             return Err(Answer::Invalid);
         }
         // All of it, so that a request whose end is out of bounds touches nothing.
-        let (whole, claim) = ([Piece { address, len: request.total, key }], Claim { domain, needs });
+        let (whole, claim) = (
+            [Piece {
+                address,
+                len: request.total,
+                key,
+            }],
+            Claim { domain, needs },
+        );
         if !self.session.regions.allow(&whole, claim) {
             return Err(Answer::Forbidden);
         }
@@ -95,17 +121,36 @@ impl Adapter {
             Operation::Read(_) => payload.fill(span),
             _ => payload.pour(span),
         };
-        let walked = self.session.regions.walk(&self.memory, (&whole, claim), slice, visit);
+        let walked = self
+            .session
+            .regions
+            .walk(&self.memory, (&whole, claim), slice, visit);
         let found = walked.and(found).ok_or(Answer::Failed)?;
         if is_announced && request.is_last() {
-            self.complete_receive(request, Status::Success, opcode::RECEIVE_WRITE, request.total);
+            self.complete_receive(
+                request,
+                Status::Success,
+                opcode::RECEIVE_WRITE,
+                request.total,
+            );
         }
         Ok(found)
     }
 
-    fn take_message(&mut self, request: &Request, mut payload: Payload<'_, '_>) -> Result<(), Answer> {
+    fn take_message(
+        &mut self,
+        request: &Request,
+        mut payload: Payload<'_, '_>,
+    ) -> Result<(), Answer> {
         let domain = self.hold_receive(request.to.queue_pair)?;
-        let status = self.scatter(request, domain, request.total, request.offset, &mut payload, request.len);
+        let status = self.scatter(
+            request,
+            domain,
+            request.total,
+            request.offset,
+            &mut payload,
+            request.len,
+        );
         if status != Status::Success || request.is_last() {
             self.complete_receive(request, status, opcode::RECEIVE, request.total);
         }
@@ -114,20 +159,48 @@ impl Adapter {
         }
         // The completion has told the guest, so no event does.
         self.fail(request.to.queue_pair, None);
-        Err(if status == Status::LocalLength { Answer::Invalid } else { Answer::Failed })
+        Err(if status == Status::LocalLength {
+            Answer::Invalid
+        } else {
+            Answer::Failed
+        })
     }
 
     /// `None` if it is dropped.
-    fn take_datagram(&mut self, request: &Request, q_key: u32, marking: Marking, mut payload: Payload<'_, '_>) -> Option<()> {
+    fn take_datagram(
+        &mut self,
+        request: &Request,
+        q_key: u32,
+        marking: Marking,
+        mut payload: Payload<'_, '_>,
+    ) -> Option<()> {
         let (number, is_live) = (request.to.queue_pair, self.is_live());
         let pair = self.session.find(number)?;
-        (is_live && !pair.is_reliable && pair.state.receives() && pair.attributes.q_key == q_key).then_some(())?;
+        (is_live && !pair.is_reliable && pair.state.receives() && pair.attributes.q_key == q_key)
+            .then_some(())?;
         let domain = self.hold_receive(number).ok()?;
-        let (header, total) = (routing_header::of(request, marking), routing_header::LEN + request.len);
+        let (header, total) = (
+            routing_header::of(request, marking),
+            routing_header::LEN + request.len,
+        );
         let header = [Span::of_bytes(&header)];
-        let mut status = self.scatter(request, domain, total, 0, &mut Payload::new(&header), routing_header::LEN);
+        let mut status = self.scatter(
+            request,
+            domain,
+            total,
+            0,
+            &mut Payload::new(&header),
+            routing_header::LEN,
+        );
         if status == Status::Success {
-            status = self.scatter(request, domain, total, routing_header::LEN, &mut payload, request.len);
+            status = self.scatter(
+                request,
+                domain,
+                total,
+                routing_header::LEN,
+                &mut payload,
+                request.len,
+            );
         }
         // Linux posts no buffer again that has failed here, so a stranger could use them all up.
         if status == Status::LocalLength && number == MANAGEMENT_QP {
@@ -146,7 +219,10 @@ impl Adapter {
     /// Makes sure that the queue pair has taken a receive request. Returns that request's domain.
     fn hold_receive(&mut self, number: u32) -> Result<u32, Answer> {
         let (session, memory) = (&mut self.session, &*self.memory);
-        let pair = session.queue_pairs.get_mut(index_of(number)).ok_or(Answer::Unheard)?;
+        let pair = session
+            .queue_pairs
+            .get_mut(index_of(number))
+            .ok_or(Answer::Unheard)?;
         let (domain, ring, shared) = match &mut pair.receives {
             Receives::Own(ring) => (pair.domain, ring, None),
             Receives::Shared(handle) => {
@@ -172,10 +248,25 @@ impl Adapter {
     }
 
     /// Puts `len` bytes at `offset` into the receive request that is held, if that is fit for `total`.
-    fn scatter(&self, request: &Request, domain: u32, total: u32, offset: u32, payload: &mut Payload<'_, '_>, len: u32) -> Status {
-        let (session, claim) = (&self.session, Claim { domain, needs: access::LOCAL_WRITE });
+    fn scatter(
+        &self,
+        request: &Request,
+        domain: u32,
+        total: u32,
+        offset: u32,
+        payload: &mut Payload<'_, '_>,
+        len: u32,
+    ) -> Status {
+        let (session, claim) = (
+            &self.session,
+            Claim {
+                domain,
+                needs: access::LOCAL_WRITE,
+            },
+        );
         let pair = session.queue_pairs.get(index_of(request.to.queue_pair));
-        let Some(pieces) = pair.and_then(|pair| pair.life.receiving.as_ref()?.pieces.as_ref()) else {
+        let Some(pieces) = pair.and_then(|pair| pair.life.receiving.as_ref()?.pieces.as_ref())
+        else {
             return Status::LocalOperation;
         };
         if total_len(pieces) < total.into() {
@@ -184,7 +275,11 @@ impl Adapter {
         if offset == 0 && !session.regions.allow(pieces, claim) {
             return Status::LocalProtection;
         }
-        let poured = session.regions.walk(&self.memory, (pieces, claim), (offset, len), |room| payload.pour(room));
+        let poured = session
+            .regions
+            .walk(&self.memory, (pieces, claim), (offset, len), |room| {
+                payload.pour(room)
+            });
         poured.map_or(Status::LocalProtection, |()| Status::Success)
     }
 

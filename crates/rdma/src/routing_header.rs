@@ -18,11 +18,14 @@ pub(crate) fn of(request: &Request, marking: Marking) -> [u8; LEN as usize] {
         let (class, hops) = (marking.traffic_class, marking.hop_limit);
         ip[..10].copy_from_slice(&[0x45, class, high, low, 0, 0, DONT_FRAGMENT, 0, hops, UDP]);
         ip[12..].copy_from_slice([from.octets(), to.octets()].as_flattened());
-        let words = ip.chunks(2).map(|it| u32::from(it[0]) << 8 | u32::from(it[1]));
+        let words = ip
+            .chunks(2)
+            .map(|it| u32::from(it[0]) << 8 | u32::from(it[1]));
         let sum = words.fold(0, |sum, word| (sum + word) % 0xffff);
         ip[10..12].copy_from_slice(&half((0xffff - sum) % 0xffff));
     } else {
-        let first = 6 << 28 | u32::from(marking.traffic_class) << 20 | marking.flow_label & 0xf_ffff;
+        let first =
+            6 << 28 | u32::from(marking.traffic_class) << 20 | marking.flow_label & 0xf_ffff;
         let [high, low] = half(udp_len);
         header[..4].copy_from_slice(&first.to_be_bytes());
         header[4..8].copy_from_slice(&[high, low, UDP, marking.hop_limit]);

@@ -178,7 +178,9 @@ impl WorkRing {
         let data = || {
             // The provider's newer way of posting sets no flag for inline data.
             if flags & INLINE == 0 && (count > 0 || len == 0) {
-                return self.pieces(memory, ahead, SEND_LEN, count).map(Data::Pieces);
+                return self
+                    .pieces(memory, ahead, SEND_LEN, count)
+                    .map(Data::Pieces);
             }
             let mut bytes = ArrayVec::from([0; MAX_INLINE]);
             self.read(memory, ahead, SEND_LEN, bytes.get_mut(..len as usize)?)?;

@@ -106,7 +106,9 @@ impl<'a> Span<'a> {
     #[inline]
     pub fn load_u32(self) -> Option<u32> {
         // SAFETY: `word` has checked the place.
-        Some(u32::from_le(unsafe { AtomicU32::from_ptr(self.word()?) }.load(Acquire)))
+        Some(u32::from_le(
+            unsafe { AtomicU32::from_ptr(self.word()?) }.load(Acquire),
+        ))
     }
 
     /// Writes them, after all earlier writes.
@@ -122,7 +124,9 @@ impl<'a> Span<'a> {
     #[inline]
     pub fn load_u64(self) -> Option<u64> {
         // SAFETY: as above.
-        Some(u64::from_le(unsafe { AtomicU64::from_ptr(self.word()?) }.load(Acquire)))
+        Some(u64::from_le(
+            unsafe { AtomicU64::from_ptr(self.word()?) }.load(Acquire),
+        ))
     }
 
     /// Makes one atomic change to them, and returns what they were.

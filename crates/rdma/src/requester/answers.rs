@@ -19,14 +19,27 @@ impl Adapter {
     /// Takes the answer to the oldest slice that the queue pair `number` has sent in `round`. The bytes of a
     /// read from another host are in `read`.
     #[inline]
-    pub(crate) fn acknowledge(&mut self, number: u32, round: u64, answer: Answer, read: Option<&[u8]>) {
-        let Some(pair) = self.session.find(number).filter(|it| it.life.window.round == round) else {
+    pub(crate) fn acknowledge(
+        &mut self,
+        number: u32,
+        round: u64,
+        answer: Answer,
+        read: Option<&[u8]>,
+    ) {
+        let Some(pair) = self
+            .session
+            .find(number)
+            .filter(|it| it.life.window.round == round)
+        else {
             return;
         };
         let (window, attributes) = (&mut pair.life.window, pair.attributes);
         let delay = match answer {
             Answer::Done(found) => self.advance(number, found, read).map(|()| None),
-            Answer::NotReady(_) if attributes.rnr_retries != ENDLESS_RNR_RETRIES && window.rnr_retries >= attributes.rnr_retries => {
+            Answer::NotReady(_)
+                if attributes.rnr_retries != ENDLESS_RNR_RETRIES
+                    && window.rnr_retries >= attributes.rnr_retries =>
+            {
                 Err(Status::RnrRetriesExceeded)
             }
             Answer::NotReady(code) => {
@@ -51,7 +64,9 @@ impl Adapter {
         };
         match delay {
             Ok(None) => self.session.schedule(index_of(number)),
-            Ok(Some(delay)) => self.session.set_alarm(index_of(number), Some(Instant::now() + delay)),
+            Ok(Some(delay)) => self
+                .session
+                .set_alarm(index_of(number), Some(Instant::now() + delay)),
             Err(status) => self.give_up(number, status),
         }
     }
@@ -60,10 +75,17 @@ impl Adapter {
     #[inline]
     fn advance(&mut self, number: u32, found: u64, read: Option<&[u8]>) -> Result<(), Status> {
         let session = &mut self.session;
-        let pair = session.queue_pairs.get_mut(index_of(number)).ok_or(Status::Flushed)?;
+        let pair = session
+            .queue_pairs
+            .get_mut(index_of(number))
+            .ok_or(Status::Flushed)?;
         let window = &mut pair.life.window;
         // Only another host could answer what was never asked.
-        let (len, job) = window.flights.pop_front().zip(window.jobs.front()).ok_or(Status::RemoteOperation)?;
+        let (len, job) = window
+            .flights
+            .pop_front()
+            .zip(window.jobs.front())
+            .ok_or(Status::RemoteOperation)?;
         let (plan, found) = (job.plan?, found.to_le_bytes());
         let returned = match plan.operation {
             Operation::Atomic(..) => Some(&found[..]),
@@ -76,7 +98,12 @@ impl Adapter {
             }
             let bytes = [Span::of_bytes(bytes)];
             let mut payload = Payload::new(&bytes);
-            let poured = session.regions.walk(&self.memory, (pieces, plan.claim), (window.done, len), |room| payload.pour(room));
+            let poured = session.regions.walk(
+                &self.memory,
+                (pieces, plan.claim),
+                (window.done, len),
+                |room| payload.pour(room),
+            );
             poured.ok_or(Status::LocalProtection)?;
         }
         (window.psn, window.done) = ((window.psn + 1) & PSN_MASK, window.done + len);
@@ -86,7 +113,10 @@ impl Adapter {
             return Ok(());
         }
 
-        let completion = Completion { len: plan.len, ..Completion::new(job.posting.id, Status::Success, job.opcode()) };
+        let completion = Completion {
+            len: plan.len,
+            ..Completion::new(job.posting.id, Status::Success, job.opcode())
+        };
         let cq = (pair.signals_all || job.posting.is_signalled).then_some(pair.send_cq);
         window.jobs.pop_front();
         (window.next.0, window.done) = (window.next.0 - 1, 0);

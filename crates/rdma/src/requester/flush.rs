@@ -32,8 +32,15 @@ impl Adapter {
         let window = &mut pair.life.window;
         let status = window.verdict.take().unwrap_or(Status::Flushed);
         (window.next, window.done) = ((0, 0), 0);
-        let send = window.jobs.pop_front().map(|job| (job.posting.id, job.opcode()));
-        let send = send.or_else(|| pair.sends.has_more_than(memory, 0).then(|| (pair.sends.id(memory), opcode::SEND)));
+        let send = window
+            .jobs
+            .pop_front()
+            .map(|job| (job.posting.id, job.opcode()));
+        let send = send.or_else(|| {
+            pair.sends
+                .has_more_than(memory, 0)
+                .then(|| (pair.sends.id(memory), opcode::SEND))
+        });
         if let Some((id, opcode)) = send {
             pair.sends.advance(memory, CONSUMER, 1);
             window.pause = Duration::ZERO;
@@ -52,12 +59,19 @@ impl Adapter {
             (None, Receives::Shared(_)) => return None,
         };
         window.pause = Duration::ZERO;
-        Some((pair.receive_cq, Completion::new(id, Status::Flushed, opcode::RECEIVE)))
+        Some((
+            pair.receive_cq,
+            Completion::new(id, Status::Flushed, opcode::RECEIVE),
+        ))
     }
 
     /// All that has been posted is flushed.
     fn rest(&mut self, number: u32) {
-        let Some(pair) = self.session.find(number).filter(|it| it.state == State::Error) else {
+        let Some(pair) = self
+            .session
+            .find(number)
+            .filter(|it| it.state == State::Error)
+        else {
             return;
         };
         match pair.receives {

@@ -101,7 +101,13 @@ impl Adapter {
     /// Takes the next step of the queue pair `index`. That may be a slice of up to `most` bytes, which are
     /// then in `parcel`. Only the device's own lane frees its regions, so that may use them without the lock.
     #[inline]
-    pub(crate) fn step<'a>(&mut self, port: &Port, index: u32, most: u32, (memory, parcel): (&'a GuestMemory, &mut Parcel<'a>)) -> Option<Slice> {
+    pub(crate) fn step<'a>(
+        &mut self,
+        port: &Port,
+        index: u32,
+        most: u32,
+        (memory, parcel): (&'a GuestMemory, &mut Parcel<'a>),
+    ) -> Option<Slice> {
         let pair = self.session.queue_pairs.get_mut(index)?;
         pair.is_ready = false;
         let number = pair.number;
@@ -114,14 +120,18 @@ impl Adapter {
             _ => return None,
         }
         self.fetch(index)?;
-        self.cut(port, index, most, memory, parcel).unwrap_or_else(|status| {
-            // A request fails in its turn.
-            let is_oldest = self.session.find(number).is_some_and(|it| it.life.window.flights.is_empty());
-            if is_oldest {
-                self.give_up(number, status);
-            }
-            None
-        })
+        self.cut(port, index, most, memory, parcel)
+            .unwrap_or_else(|status| {
+                // A request fails in its turn.
+                let is_oldest = self
+                    .session
+                    .find(number)
+                    .is_some_and(|it| it.life.window.flights.is_empty());
+                if is_oldest {
+                    self.give_up(number, status);
+                }
+                None
+            })
     }
 
     /// Makes sure that there is a job to send, and room for its slice.
@@ -132,7 +142,9 @@ impl Adapter {
         (window.flights.len() < MAX_FLIGHTS).then_some(())?;
         if window.next.0 == window.jobs.len() {
             let ahead = u32::try_from(window.jobs.len()).ok()?;
-            pair.sends.has_more_than(&self.memory, ahead).then_some(())?;
+            pair.sends
+                .has_more_than(&self.memory, ahead)
+                .then_some(())?;
             let posting = pair.sends.posting(&self.memory, ahead);
             let plan = self.plan(self.session.queue_pairs.get(index)?, &posting);
             let jobs = &mut self.session.queue_pairs.get_mut(index)?.life.window.jobs;
@@ -143,7 +155,14 @@ impl Adapter {
 
     /// The next slice, unless that must wait.
     #[inline]
-    fn cut<'a>(&mut self, port: &Port, index: u32, most: u32, memory: &'a GuestMemory, parcel: &mut Parcel<'a>) -> Result<Option<Slice>, Status> {
+    fn cut<'a>(
+        &mut self,
+        port: &Port,
+        index: u32,
+        most: u32,
+        memory: &'a GuestMemory,
+        parcel: &mut Parcel<'a>,
+    ) -> Result<Option<Slice>, Status> {
         let session = &mut self.session;
         let pair = session.queue_pairs.get_mut(index).ok_or(Status::Flushed)?;
         let (window, route) = (&mut pair.life.window, &mut pair.life.route);
@@ -173,9 +192,18 @@ impl Adapter {
             (Err(_), _) | (_, Operation::Atomic(..)) => {}
             (Ok(Data::Pieces(pieces)), _) => {
                 let (spans, wanted) = (&mut parcel.spans, (offset, len.min(most)));
-                let gathered = session.regions.walk(memory, (pieces, plan.claim), wanted, |span| spans.try_push(span).is_ok());
+                let gathered = session
+                    .regions
+                    .walk(memory, (pieces, plan.claim), wanted, |span| {
+                        spans.try_push(span).is_ok()
+                    });
                 gathered.ok_or(Status::LocalProtection)?;
-                len = spans.iter().map(|span| span.len()).sum::<usize>().try_into().unwrap_or(0);
+                len = spans
+                    .iter()
+                    .map(|span| span.len())
+                    .sum::<usize>()
+                    .try_into()
+                    .unwrap_or(0);
                 if !pair.is_reliable && len < plan.len {
                     return Err(Status::LocalProtection);
                 }
@@ -199,6 +227,10 @@ impl Adapter {
         window.flights.push_back(len);
         let round = window.round;
         session.schedule(index);
-        Ok(Some(Slice { route, request, round }))
+        Ok(Some(Slice {
+            route,
+            request,
+            round,
+        }))
     }
 }

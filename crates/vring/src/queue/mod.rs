@@ -109,12 +109,12 @@ impl Queue {
     }
 
     /// The memory that it runs in.
-#[inline]
-pub fn memory(&self) -> &Arc<GuestMemory> {
-&self.stage.memory
-}
+    #[inline]
+    pub fn memory(&self) -> &Arc<GuestMemory> {
+        &self.stage.memory
+    }
 
-/// Goes on in another memory. Staged chains go back to the ring; held ones keep the old
+    /// Goes on in another memory. Staged chains go back to the ring; held ones keep the old
     /// memory. On an error nothing has changed.
     pub fn set_memory(&mut self, memory: Arc<GuestMemory>) -> Result<(), RingError> {
         either!(&mut self.ring, ring => ring.remap(&memory, &self.spec))?;
