@@ -36,6 +36,7 @@ mod transfers;
 mod commands;
 mod fairness;
 mod hostile;
+mod hostile_commands;
 mod lifecycle;
 mod memory;
 mod networks;
