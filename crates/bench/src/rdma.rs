@@ -27,6 +27,8 @@ const SMALL: u32 = 32;
 const SLOTS: u32 = 128;
 /// The steps of a loop between two looks at the clock.
 const STEPS: u32 = 64;
+/// The rest between two timed trips, so that none waits for what is left to do of the last.
+const GAP: Duration = Duration::from_micros(3);
 
 #[derive(Clone, Copy)]
 pub enum Rdma {
@@ -69,31 +71,49 @@ impl Rdma {
             Self::Latency => Target::RatioUnder(3.0),
         }
     }
+}
 
-    /// Repeats `step` through a slice, and gives the result in the row's unit.
-    fn time(
-        self,
-        window: Duration,
-        mut step: impl FnMut() -> front::Result<()>,
-    ) -> io::Result<Sample> {
-        let mut nanos_each = |window| {
-            let (start, mut count) = (Instant::now(), 0);
-            while start.elapsed() < window {
-                (0..STEPS)
-                    .try_for_each(|_| step())
-                    .map_err(io::Error::other)?;
-                count += STEPS;
-            }
-            io::Result::Ok(start.elapsed().as_nanos() as f64 / f64::from(count))
-        };
-        nanos_each(SETTLE)?;
-        let nanos = nanos_each(window)?;
-        let rate = match self {
-            Self::Write => f64::from(LARGE) / nanos,
-            Self::Latency => nanos,
-        };
-        Ok(Sample { rate, cycles: None })
+/// Repeats `copy`, which moves [`LARGE`] bytes, through a slice. The rate is in GB/s.
+fn bandwidth(window: Duration, mut copy: impl FnMut() -> front::Result<()>) -> io::Result<Sample> {
+    let mut run = |window| {
+        let (start, mut count) = (Instant::now(), 0);
+        while start.elapsed() < window {
+            (0..STEPS).try_for_each(|_| copy())?;
+            count += STEPS;
+        }
+        Ok(f64::from(count) * f64::from(LARGE) / start.elapsed().as_nanos() as f64)
+    };
+    let rate: front::Result<_> = run(SETTLE).and_then(|_| run(window));
+    Ok(Sample {
+        rate: rate.map_err(io::Error::other)?,
+        cycles: None,
+    })
+}
+
+/// Times `trip` again and again through a slice. The result is its median in nanoseconds, less that of
+/// reading the clock.
+fn latency(window: Duration, mut trip: impl FnMut() -> front::Result<()>) -> io::Result<Sample> {
+    let (start, mut trips, mut readings) = (Instant::now(), Vec::new(), Vec::new());
+    while trips.is_empty() || start.elapsed() < SETTLE + window {
+        let [before, began] = [(); 2].map(|()| Instant::now());
+        trip().map_err(io::Error::other)?;
+        let ended = Instant::now();
+        if began - start >= SETTLE {
+            trips.push(ended - began);
+            readings.push(began - before);
+        }
+        while ended.elapsed() < GAP {}
     }
+    let [trip, reading] = [trips, readings].map(|mut all| {
+        // The clock may have steps of 10 ns, so this averages the middle fifth.
+        all.sort_unstable();
+        let middle = &all[all.len() * 2 / 5..=all.len() * 3 / 5];
+        middle.iter().sum::<Duration>().as_nanos() as f64 / middle.len() as f64
+    });
+    Ok(Sample {
+        rate: trip - reading,
+        cycles: None,
+    })
 }
 
 /// Spins until `look` finds something.
@@ -179,7 +199,7 @@ impl Skvm {
         (1..SLOTS)
             .try_for_each(|_| sender.post_slot(&slot))
             .map_err(io::Error::other)?;
-        let sample = self.row.time(window, || {
+        let sample = bandwidth(window, || {
             reap(sender).and_then(|()| sender.post_slot(&slot))
         })?;
         (1..SLOTS)
@@ -191,7 +211,7 @@ impl Skvm {
         }
     }
 
-    /// Posts each inline write as soon as it has seen the last in the other guest's memory.
+    /// Posts an inline write, and polls the other guest's memory for its last bytes.
     fn ping(&mut self, window: Duration) -> io::Result<Sample> {
         let to = &self.buffers[1];
         let mut slot = Request::write(&[], to.remote(0))
@@ -199,7 +219,7 @@ impl Skvm {
             .unsignalled()
             .encode();
         let (at, last) = (slot.len() - 8, to.u64(SMALL - 8));
-        self.row.time(window, || {
+        latency(window, || {
             self.serial += 1;
             slot.put(at, &self.serial.to_le_bytes());
             self.sender.post_slot(&slot)?;
@@ -229,7 +249,7 @@ impl Limit {
     fn copy(&self, window: Duration) -> io::Result<Sample> {
         let [(source, from), (target, to)] = &self.buffers;
         cpu::pin_thread(&[self.cpu])?;
-        self.row.time(window, || {
+        bandwidth(window, || {
             target.copy_from(black_box(*to), source, *from, LARGE as usize);
             Ok(())
         })
@@ -253,7 +273,7 @@ impl Limit {
                 }
             });
             let mut even = 0;
-            let sample = self.row.time(window, || {
+            let sample = latency(window, || {
                 line.store(even + 1, Release);
                 even += 2;
                 spin(|| Ok((line.load(Acquire) == even).then_some(())))
