@@ -23,7 +23,7 @@ use crate::port::{Counters, Port};
 use crate::queue_pair::State;
 use crate::request::{Answer, MAX_SLICE_LEN, Operation, Payload};
 use crate::requester::{Parcel, Slice};
-use crate::work_ring::PRODUCER;
+use crate::work_ring::{PRODUCER, prefetch_posting};
 
 /// The most that one turn does. Steps include those that find nothing.
 const TURN: Work = Work {
@@ -40,6 +40,19 @@ struct Watch {
     index: u32,
     address: u64,
     seen: u32,
+    /// Where its next request will be.
+    slot: Option<u64>,
+}
+
+/// Answers that wait for the end of a turn, each with its queue pair and round. A completion takes cache
+/// lines from a guest that polls them, which costs less for several at once.
+type Answers = ArrayVec<(u32, u64, Answer), MAX_STEPS>;
+
+#[inline]
+fn acknowledge(adapter: &mut Adapter, answers: &mut Answers) {
+    for (number, round, answer) in answers.drain(..) {
+        adapter.acknowledge(number, round, answer, None);
+    }
 }
 
 pub(crate) struct RdmaLane {
@@ -195,6 +208,7 @@ impl RdmaLane {
                 index,
                 address: pair.sends.field(PRODUCER),
                 seen: pair.sends.theirs,
+                slot: pair.sends.slot_address(0),
             });
         }
     }
@@ -241,6 +255,7 @@ impl RdmaLane {
             .as_ref()
             .and_then(|area| area.address(0));
         self.gather(&mut adapter);
+        let mut answers = Answers::new();
         for _ in 0..MAX_STEPS {
             if !adapter.is_live()
                 || work.operations >= budget.operations
@@ -257,6 +272,7 @@ impl RdmaLane {
                 Parcel::default(),
             );
             let Some(slice) = adapter.step(port, index, most, (memory, &mut parcel)) else {
+                acknowledge(&mut adapter, &mut answers);
                 work.operations += std::mem::take(&mut adapter.session.flushed);
                 self.watch(&adapter, index);
                 continue;
@@ -264,14 +280,16 @@ impl RdmaLane {
             drop(adapter);
             let answer = self.deliver(&slice, &parcel);
             adapter = port.lock();
-            if let Some(answer) = answer {
-                adapter.acknowledge(slice.request.from.queue_pair, slice.round, answer, None);
+            answers.extend(answer.map(|it| (slice.request.from.queue_pair, slice.round, it)));
+            if !slice.is_followed || !matches!(answer, Some(Answer::Done(_))) {
+                acknowledge(&mut adapter, &mut answers);
             }
             work.operations += 1 + std::mem::take(&mut adapter.session.flushed);
             if matches!(answer, None | Some(Answer::Done(_))) {
                 work.bytes += u64::from(slice.request.len);
             }
         }
+        acknowledge(&mut adapter, &mut answers);
         self.alarm = adapter.session.alarms.first().map(|&(alarm, _)| alarm);
         self.has_work = adapter.has_work();
         self.has_waiting_events = adapter.events.are_waiting();
@@ -302,7 +320,9 @@ impl Lane for RdmaLane {
             return Progress::Idle;
         }
         let has_delivered = self.has_waiting_events && self.catch_up();
-        let is_due = self.watches.iter().any(|watch| self.has_moved(watch)) || self.has_news();
+        let moved = self.watches.iter().find(|watch| self.has_moved(watch));
+        prefetch_posting(self.ring.queue.memory(), moved.and_then(|watch| watch.slot));
+        let is_due = moved.is_some() || self.has_news();
         let commands = self
             .ring
             .fetch(budget.batch(MAX_COMMANDS))

@@ -124,6 +124,12 @@ impl WorkRing {
         self.start + HEADER_LEN + u64::from(index) * u64::from(self.slot_len)
     }
 
+    /// The guest address of that slot.
+    #[inline]
+    pub(crate) fn slot_address(&self, ahead: u32) -> Option<u64> {
+        self.pages.address(self.slot(ahead))
+    }
+
     #[inline]
     pub(crate) fn write(&self, memory: &GuestMemory, bytes: &[u8]) -> Option<()> {
         self.pages.write(memory, self.slot(0), bytes)
@@ -196,6 +202,16 @@ impl WorkRing {
             immediate: u32_at(&head, 20),
             operands: crate::abi::array_at(&head, 24),
             data: read.and_then(|()| data()).ok_or(Status::LocalOperation),
+        }
+    }
+}
+
+/// Asks for the cache lines of a short send request at `address`, which its guest has just written.
+#[inline]
+pub(crate) fn prefetch_posting(memory: &GuestMemory, address: Option<u64>) {
+    if let Some(mut slot) = address.and_then(|address| memory.span(address, SEND_LEN)) {
+        while !slot.is_empty() {
+            slot.split_off_front(64).prefetch();
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Works through a send queue: cuts its requests into slices, and completes them in their order.
 //!
-//! A slice for this host is answered at once. Over a link several are in flight, and when one is refused,
+//! A slice for this host is answered within its turn. Over a link several are in flight, and when one is refused,
 //! all are sent again from that one on.
 
 mod answers;
@@ -22,7 +22,7 @@ use crate::fabric::Route;
 use crate::port::Port;
 use crate::queue_pair::State;
 use crate::request::{Operation, Request};
-use crate::work_ring::Data;
+use crate::work_ring::{Data, prefetch_posting};
 
 /// The most slices of one queue pair in flight.
 const MAX_FLIGHTS: usize = 32;
@@ -88,6 +88,8 @@ pub(crate) struct Slice {
     pub(crate) route: Option<Route>,
     pub(crate) request: Request,
     pub(crate) round: u64,
+    /// Whether its queue pair is known to have another slice behind it.
+    pub(crate) is_followed: bool,
 }
 
 /// Where the bytes of a slice are put: in one or the other.
@@ -146,6 +148,9 @@ impl Adapter {
                 .has_more_than(&self.memory, ahead)
                 .then_some(())?;
             let posting = pair.sends.posting(&self.memory, ahead);
+            if pair.sends.lead() > ahead + 1 {
+                prefetch_posting(&self.memory, pair.sends.slot_address(ahead + 1));
+            }
             let plan = self.plan(self.session.queue_pairs.get(index)?, &posting);
             let jobs = &mut self.session.queue_pairs.get_mut(index)?.life.window.jobs;
             jobs.push_back(Job { posting, plan });
@@ -226,11 +231,13 @@ impl Adapter {
         };
         window.flights.push_back(len);
         let round = window.round;
+        let is_followed = pair.sends.lead() as usize > window.next.0;
         session.schedule(index);
         Ok(Some(Slice {
             route,
             request,
             round,
+            is_followed,
         }))
     }
 }
