@@ -1,0 +1,6 @@
+//! The handshake and the TCP transport, on loopback.
+
+mod carrier;
+mod handshake;
+mod port;
+mod secret;
