@@ -16,6 +16,12 @@ package_tests=(
     git:git
 )
 guests=(qemu-system-x86_64:qemu-system-x86 busybox:busybox-static)
+# What `skvm demo rdma` builds the guests' driver with, and copies into them.
+rdma_guests=(
+    make:make :libelf1 :ibverbs-providers ibv_devinfo:ibverbs-utils rping:rdmacm-utils
+    ib_write_bw:perftest rdma:iproute2
+)
+rdma_guest_tests=(nc.traditional:netcat-traditional dkms:dkms :python3-pyverbs)
 peers=(dpdk-testpmd:dpdk-dev qemu-storage-daemon:qemu-system-common fio:fio taskset:util-linux ip:iproute2)
 tests=(
     qemu-io:qemu-utils strace:strace mke2fs:e2fsprogs losetup:mount
@@ -108,7 +114,7 @@ case ${1-} in
 build) install_missing "${build[@]}" ;;
 deb) install_missing "${build[@]}" "${deb[@]}" ;;
 run) install_missing "${build[@]}" "${guests[@]}" ;;
-bench) install_missing "${build[@]}" "${guests[@]}" "${peers[@]}" ;;
+bench) install_missing "${build[@]}" "${guests[@]}" "${rdma_guests[@]}" "${peers[@]}" ;;
 fuzz) install_missing "${build[@]}" "${fuzz[@]}" ;;
 lint)
     install_missing "${build[@]}" "${lint[@]}"
@@ -117,6 +123,7 @@ lint)
 test)
     install_missing "${build[@]}" "${lint[@]}" "${guests[@]}" "${peers[@]}" "${tests[@]}"
     install_missing "${deb[@]}" "${package_tests[@]}"
+    install_missing "${rdma_guests[@]}" "${rdma_guest_tests[@]}"
     unpack_promtool
     ;;
 *) die "usage: $0 build|deb|run|lint|test|bench|fuzz" ;;

@@ -49,6 +49,17 @@ pub enum Error {
          set SKVM_KERNEL to a readable vmlinuz whose modules are installed"
     )]
     NoKernel(String),
+    /// A kernel's headers are neither installed nor to be had.
+    #[error(
+        "found no headers of Linux {release}: {cause}; \
+         if that kernel is too old for the mirror, remove ~/.cache/skvm"
+    )]
+    NoHeaders {
+        /// The kernel's release.
+        release: String,
+        /// Why the download failed.
+        cause: String,
+    },
     /// The kernel lacks a module.
     #[error("Linux {release} has no module {module}; set SKVM_KERNEL to a kernel that has")]
     NoModule {

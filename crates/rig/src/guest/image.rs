@@ -36,7 +36,7 @@ pub struct Image {
 
 impl Image {
     pub(super) fn build(spec: &Spec) -> Result<Self, Error> {
-        let kernel = Kernel::find()?;
+        let kernel = spec.chosen_kernel()?;
         let dir = tempfile::Builder::new().prefix("skvm-guest-").tempdir();
         let dir = dir.at(std::env::temp_dir())?;
 
@@ -130,6 +130,9 @@ fn initramfs(spec: &Spec, kernel: &Kernel) -> Result<Vec<u8>, Error> {
     archive.program(&BUSYBOX.path()?)?;
     for program in &spec.programs {
         archive.program(program)?;
+    }
+    for path in &spec.copies {
+        archive.copy(path)?;
     }
     for (path, contents) in &spec.files {
         archive.file(path, contents);

@@ -14,6 +14,7 @@ const FILE: u32 = 0o100_755;
 pub(super) struct Initramfs {
     bytes: Vec<u8>,
     folders: HashSet<PathBuf>,
+    libraries: HashSet<String>,
 }
 
 impl Initramfs {
@@ -33,10 +34,33 @@ impl Initramfs {
     pub(super) fn program(&mut self, program: &Path) -> Result<(), Error> {
         let inside = Path::new("/bin").join(program.file_name().unwrap_or_default());
         self.file(inside, &fs::read(program).at(program)?);
+        self.libraries_of(program)
+    }
+
+    /// Adds a file or a folder of the host's at the same path.
+    pub(super) fn copy(&mut self, path: &Path) -> Result<(), Error> {
+        if path.is_dir() {
+            for entry in fs::read_dir(path).at(path)? {
+                let inside = entry.at(path)?.path();
+                // A link may lead to a package that is not installed.
+                if inside.exists() {
+                    self.copy(&inside)?;
+                }
+            }
+            return Ok(());
+        }
+        self.file(path, &fs::read(path).at(path)?);
+        if path.extension().is_some_and(|ending| ending == "so") {
+            self.libraries_of(path)?;
+        }
+        Ok(())
+    }
+
+    fn libraries_of(&mut self, program: &Path) -> Result<(), Error> {
         // For a static program or a script ldd fails and lists nothing, which is right.
         let listing = LDD.command()?.arg(program).output().at("ldd")?.stdout;
         for word in String::from_utf8_lossy(&listing).split_whitespace() {
-            if word.starts_with('/') {
+            if word.starts_with('/') && self.libraries.insert(word.to_owned()) {
                 self.file(word, &fs::read(word).at(word)?);
             }
         }

@@ -17,6 +17,7 @@ pub mod kernel;
 mod modules;
 mod qemu;
 mod qmp;
+pub mod rdma;
 mod shell;
 mod spec;
 mod tool;

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use super::kernel::Kernel;
 use super::{Accel, Error, Guest, Image};
 
 /// The description of a guest. One description can be started again and again.
@@ -12,8 +13,10 @@ pub struct Spec {
     pub(super) name: String,
     pub(super) vcpus: u32,
     pub(super) memory_mib: u32,
+    pub(super) kernel: Option<Kernel>,
     pub(super) modules: Vec<String>,
     pub(super) programs: Vec<PathBuf>,
+    pub(super) copies: Vec<PathBuf>,
     pub(super) files: Vec<(PathBuf, Vec<u8>)>,
     pub(super) kernel_args: Vec<String>,
     pub(super) qemu_args: Vec<OsString>,
@@ -30,10 +33,12 @@ impl Spec {
             name: name.to_owned(),
             vcpus: 1,
             memory_mib: 256,
+            kernel: None,
             modules: ["virtio_pci", "virtio_net", "virtio_blk"]
                 .map(String::from)
                 .into(),
             programs: Vec::new(),
+            copies: Vec::new(),
             files: Vec::new(),
             kernel_args: Vec::new(),
             qemu_args: Vec::new(),
@@ -75,6 +80,12 @@ impl Spec {
         self
     }
 
+    /// Boots this kernel, rather than the one of [`Kernel::find`].
+    pub fn kernel(mut self, kernel: Kernel) -> Self {
+        self.kernel = Some(kernel);
+        self
+    }
+
     /// Loads a module at boot, after those that it needs: one of the kernel's by its name,
     /// or another by the path of its `.ko` file.
     pub fn module(mut self, module: &str) -> Self {
@@ -86,6 +97,13 @@ impl Spec {
     /// command of the same name, call the program by its full path.
     pub fn program(mut self, program: impl Into<PathBuf>) -> Self {
         self.programs.push(program.into());
+        self
+    }
+
+    /// Copies a file or a whole folder of the host's to the same path, with the shared libraries
+    /// that any library in it loads.
+    pub fn copy(mut self, path: impl Into<PathBuf>) -> Self {
+        self.copies.push(path.into());
         self
     }
 
@@ -105,6 +123,10 @@ impl Spec {
     pub fn qemu_args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.qemu_args.extend(args.into_iter().map(Into::into));
         self
+    }
+
+    pub(super) fn chosen_kernel(&self) -> Result<Kernel, Error> {
+        self.kernel.clone().map_or_else(Kernel::find, Ok)
     }
 
     /// Starts QEMU, and returns while the guest boots, so that several can boot at once.

@@ -8,11 +8,14 @@ use super::error::{At, Error};
 
 /// A program, and Debian's package of it.
 #[derive(Clone, Copy)]
-pub(super) struct Tool(&'static str, &'static str);
+pub(super) struct Tool(pub(super) &'static str, pub(super) &'static str);
 
 pub(super) const QEMU: Tool = Tool("qemu-system-x86_64", "qemu-system-x86");
 pub(super) const BUSYBOX: Tool = Tool("busybox", "busybox-static");
 pub(super) const LDD: Tool = Tool("ldd", "libc-bin");
+pub(super) const MAKE: Tool = Tool("make", "make");
+pub(super) const GCC: Tool = Tool("gcc", "gcc");
+pub(super) const STRIP: Tool = Tool("strip", "binutils");
 pub(super) const ZSTD: Tool = Tool("zstd", "zstd");
 
 impl Tool {

@@ -1,6 +1,6 @@
-//! The folder that keeps an unpacked kernel between runs.
+//! The folders that keep unpacked kernels, their headers and built modules between runs.
 //!
-//! It is filled under another name and then renamed, so it is either whole or absent.
+//! Each is filled under another name and then renamed, so it is either whole or absent.
 //! A lock on its parent makes a second process wait for the first one's download.
 
 use std::env;
@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 use crate::guest::error::{At, Error};
 
 /// The number rises whenever the contents change, so that no old cache is misread.
-const WHOLE: &str = "kernel-v1";
+const VERSION: u32 = 1;
 const PARTIAL: &str = "kernel.partial";
 
 fn home() -> Result<PathBuf, Error> {
@@ -26,16 +26,20 @@ fn home() -> Result<PathBuf, Error> {
     Ok(caches.join("skvm"))
 }
 
-/// The cached folder. If there is none, `fill` is first given an empty one.
-pub(super) fn get_or_fill(fill: impl FnOnce(&Path) -> Result<(), Error>) -> Result<PathBuf, Error> {
-    get_or_fill_in(&home()?, fill)
+/// The cached folder `name`. If there is none, `fill` is first given an empty one.
+pub(super) fn get_or_fill(
+    name: &str,
+    fill: impl FnOnce(&Path) -> Result<(), Error>,
+) -> Result<PathBuf, Error> {
+    get_or_fill_in(&home()?, name, fill)
 }
 
 fn get_or_fill_in(
     home: &Path,
+    name: &str,
     fill: impl FnOnce(&Path) -> Result<(), Error>,
 ) -> Result<PathBuf, Error> {
-    let whole = home.join(WHOLE);
+    let whole = home.join(format!("{name}-v{VERSION}"));
     fs::create_dir_all(home).at(home)?;
     let lock = File::open(home).at(home)?;
     lock.lock().at(home)?;
@@ -86,7 +90,7 @@ mod tests {
         thread::scope(|scope| {
             for _ in 0..4 {
                 scope.spawn(|| {
-                    let folder = get_or_fill_in(home.path(), fill).unwrap();
+                    let folder = get_or_fill_in(home.path(), "kernel", fill).unwrap();
                     assert!(folder.join("vmlinuz").exists());
                 });
             }
@@ -98,7 +102,7 @@ mod tests {
     fn nothing_of_a_killed_or_failed_download_is_kept() {
         let home = tempfile::tempdir().unwrap();
         fs::create_dir_all(home.path().join(PARTIAL).join("half")).unwrap();
-        let failed = get_or_fill_in(home.path(), |folder| {
+        let failed = get_or_fill_in(home.path(), "kernel", |folder| {
             assert!(!folder.join("half").exists());
             fs::write(folder.join("other half"), "").unwrap();
             Err(Error::NoKernel("the mirror is down".into()))

@@ -1,6 +1,7 @@
 //! The guests' kernel: a distribution's own, unchanged.
 
 mod apt;
+mod build;
 mod cache;
 
 use std::env;
@@ -30,13 +31,21 @@ impl Kernel {
         if let Some(image) = env::var_os("SKVM_KERNEL") {
             return Self::open(Path::new(&image));
         }
-        cache::get_or_fill(apt::unpack_kernel)
-            .and_then(|root| Self::below(&root))
-            .or_else(|download| {
-                Self::below(Path::new("/")).map_err(|_| {
-                    Error::NoKernel(format!("none in /boot is readable, and {download}"))
-                })
-            })
+        cache::get_or_fill("kernel", |root| {
+            apt::unpack_kernel(root, &apt::METAPACKAGES)
+        })
+        .and_then(|root| Self::below(&root))
+        .or_else(|download| {
+            Self::below(Path::new("/"))
+                .map_err(|_| Error::NoKernel(format!("none in /boot is readable, and {download}")))
+        })
+    }
+
+    /// The kernel of one of the distribution's metapackages, such as `linux-image-amd64`. It is
+    /// downloaded once.
+    pub fn of_package(metapackage: &str) -> Result<Self, Error> {
+        let fill = |root: &Path| apt::unpack_kernel(root, &[metapackage]);
+        Self::below(&cache::get_or_fill(metapackage, fill)?)
     }
 
     /// The kernel in this file. Its modules are looked for in `lib/modules` or
