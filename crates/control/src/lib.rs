@@ -7,6 +7,7 @@ pub mod channel;
 pub mod client;
 pub mod config;
 pub mod enclosure;
+pub mod fabric;
 pub mod message;
 pub mod order;
 pub mod placement;

@@ -85,6 +85,9 @@ pub enum Order {
         /// That reason.
         why: String,
     },
+    /// Carry vRDMA to another host, with these keys for sending and receiving. The descriptors are
+    /// a TCP connection, or those of a relay. The reply comes when the link has broken, and says why.
+    Link(crate::fabric::Transport, [[u8; 32]; 2]),
     /// Ask for AF_XDP sockets, in the terms of [`xdp`](crate::xdp), on the socket that comes with this.
     XdpDesk,
     /// Replace a switch's uplink, or close it. The descriptors are a tap's queues, or the link and

@@ -42,6 +42,9 @@ pub struct Status {
     /// The VMs, their CPUs, and the constraints. The supervisor fills this in.
     #[serde(default)]
     pub placement: crate::placement::report::Report,
+    /// The links to other hosts, with a `[fabric]`. The supervisor fills this in.
+    #[serde(default)]
+    pub fabric: Option<crate::fabric::Report>,
     /// What confines the worker.
     #[serde(default)]
     pub sandbox: crate::sandbox::Sandbox,

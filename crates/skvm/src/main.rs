@@ -65,6 +65,9 @@ enum Command {
     /// Writes the file of `serve --record`; `serve` starts it
     #[command(hide = true)]
     Scribe,
+    /// Takes one link to another host through an RDMA device; `serve` starts it
+    #[command(hide = true)]
+    Relay,
     /// Says whether this program could take a daemon over; that daemon asks
     #[command(hide = true)]
     Heir,
@@ -77,6 +80,7 @@ fn main() -> ExitCode {
         Command::Serve(command) => command.run(),
         Command::Worker => serve::work(),
         Command::Scribe => serve::transcribe(),
+        Command::Relay => serve::relay(),
         Command::Reload(command) => command.run(),
         Command::Upgrade(command) => command.run(),
         Command::Heir => serve::consent(),

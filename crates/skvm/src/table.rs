@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-/// A header and rows. A column whose cells all start with a digit is aligned to the right.
+/// A header and rows. A column whose cells are all numbers is aligned to the right.
 pub struct Table<const COLUMNS: usize> {
     rows: Vec<[String; COLUMNS]>,
 }
@@ -29,7 +29,7 @@ impl<const COLUMNS: usize> Display for Table<COLUMNS> {
             let width = cells.clone().map(|cell| cell.chars().count()).max();
             let mut values = cells.skip(1).filter(|cell| *cell != "-").peekable();
             let numbers = values.peek().is_some()
-                && values.all(|cell| cell.starts_with(|c: char| c.is_ascii_digit()));
+                && values.all(|cell| is_number(cell));
             (width.unwrap_or(0), numbers)
         });
         let lines = self.rows.iter().map(|row| {
@@ -41,6 +41,11 @@ impl<const COLUMNS: usize> Display for Table<COLUMNS> {
         });
         f.write_str(&lines.collect::<Vec<_>>().join("\n"))
     }
+}
+
+/// An IP address is none.
+fn is_number(cell: &str) -> bool {
+    cell.starts_with(|c: char| c.is_ascii_digit()) && cell.matches('.').count() < 3
 }
 
 #[cfg(test)]

@@ -3,6 +3,7 @@
 mod added;
 mod device;
 mod error;
+mod fabric;
 mod mac;
 mod metrics;
 mod parse;
@@ -25,6 +26,7 @@ use skvm_host::cpu::Cpu;
 
 pub use self::added::{Addition, DeviceKind};
 pub use self::error::{Error, Problem};
+pub use self::fabric::Fabric;
 pub use self::mac::{Mac, MacError};
 pub use self::metrics::Metrics;
 pub use self::placement::{Placement, Scope};
@@ -70,6 +72,8 @@ pub struct Config {
     pub placement: Placement,
     /// The Prometheus endpoint, unless it is turned off.
     pub metrics: Option<Metrics>,
+    /// The links to other hosts, if there are to be any.
+    pub fabric: Option<Fabric>,
     /// VMs that the operator named.
     pub vms: Vec<Vm>,
     /// The switches, `default` included.

@@ -85,6 +85,7 @@ pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error
         cores: cores(cores_table.unwrap_or(Table::top(source, &no_keys)), present)?,
         placement: Placement::default(),
         metrics: super::metrics::read(top)?,
+        fabric: super::fabric::read(top)?,
         vms: vms(&tops)?,
         switches: Vec::new(),
         nets: Vec::new(),

@@ -34,6 +34,7 @@ pub(super) const TOP: Section = Section {
         "cores",
         "placement",
         "metrics",
+        "fabric",
         "vm",
         "switch",
         "net",
@@ -56,6 +57,17 @@ pub(super) const PLACEMENT: Section = Section {
 pub(super) const METRICS: Section = Section {
     header: "[metrics]",
     keys: &["enabled", "listen"],
+};
+pub(super) const FABRIC: Section = Section {
+    header: "[fabric]",
+    keys: &[
+        "listen",
+        "peers",
+        "secret_file",
+        "transport",
+        "device",
+        "gid_index",
+    ],
 };
 pub(super) const VM: Section = Section {
     header: "[[vm]]",
@@ -123,7 +135,10 @@ impl Section {
         if self.header.is_empty() && TOP.keys.contains(&key) {
             return Problem::Misplaced("to the main config file".to_owned());
         }
-        let mut sections = [NET, DISK, RDMA, CORES, PLACEMENT, METRICS, SWITCH, VM, TOP].into_iter();
+        let mut sections = [
+            NET, DISK, RDMA, CORES, PLACEMENT, METRICS, FABRIC, SWITCH, VM, TOP,
+        ]
+        .into_iter();
         if let Some(home) = sections.find(|section| section.keys.contains(&key)) {
             return Problem::Misplaced(match home.header {
                 "" => "above the first table".to_owned(),

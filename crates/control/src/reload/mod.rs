@@ -62,7 +62,7 @@ pub struct Report {
 pub struct Change {
     /// What is done.
     pub action: Action,
-    /// The table's header: `net`, `disk`, `switch` or `vm`.
+    /// The table's header: `net`, `disk`, `switch`, `vm` or `fabric`.
     pub kind: String,
     /// Its name.
     pub name: String,
@@ -158,7 +158,13 @@ fn differences(old: &Keys, new: &Keys) -> Vec<KeyChange> {
 
 /// The keys that differ, and that only a new daemon can take up.
 pub fn needs_restart(old: &Config, new: &Config) -> Vec<KeyChange> {
-    differences(&keys::of_daemon(old), &keys::of_daemon(new))
+    let mut keys = differences(&keys::of_daemon(old), &keys::of_daemon(new));
+    // A fabric can be added, and its peers can change.
+    keys.retain(|it| match it.key.strip_prefix("fabric") {
+        Some(key) => old.fabric.is_some() && key != ".peers",
+        None => true,
+    });
+    keys
 }
 
 /// Whether the device `old` can become `new` under its front end.
@@ -187,6 +193,8 @@ pub fn changes<'a>(old: &'a Config, new: &'a Config) -> Vec<Change> {
     let mut changes = compare(switches, keys::of_switch);
     changes.extend(compare(devices, keys::of_device));
     changes.extend(compare(vms, keys::of));
+    let fabrics = both.map(|it| it.fabric.iter().map(|it| ("fabric", "links", it)).collect());
+    changes.extend(compare(fabrics, keys::of));
     for change in &mut changes {
         if change.is_of_device() && !are_live(&change.keys) {
             change.action = Action::Replace;

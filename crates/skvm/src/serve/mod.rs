@@ -1,5 +1,6 @@
 //! `skvm serve`: a supervisor that opens things, and a worker that serves guests with them.
 
+mod relay;
 mod scribe;
 mod supervisor;
 mod worker;
@@ -14,6 +15,7 @@ use skvm_control::config::{Disk, Format, MAX_QUEUES, OnError, Share, Sources};
 use skvm_control::sandbox::Seccomp;
 use skvm_iocore::Quota;
 
+pub use self::relay::relay;
 pub use self::scribe::transcribe;
 pub use self::worker::work;
 use crate::config_file::ConfigFile;

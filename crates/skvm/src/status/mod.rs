@@ -1,5 +1,6 @@
 //! `skvm status`: how a running daemon is doing. `skvm top` shares its rows and its words.
 
+mod fabric;
 pub mod row;
 pub mod words;
 
@@ -52,6 +53,7 @@ pub fn text(status: &Status) -> String {
         cores(status, &rows),
         devices(&rows),
         troubles(&rows),
+        status.fabric.as_ref().map(fabric::text).unwrap_or_default(),
         decisions(status),
     ];
     parts.retain(|part| !part.is_empty());

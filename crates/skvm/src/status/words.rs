@@ -83,6 +83,8 @@ pub fn alarms(status: &Status) -> Vec<String> {
     let alarms = [
         (manager.failure.as_ref()).map(|why| format!("The manager has stopped: {why}")),
         (placement.failure.as_ref()).map(|why| format!("Placement has stopped: {why}")),
+        (status.fabric.as_ref().and_then(|it| it.failure.as_ref()))
+            .map(|why| format!("The fabric is impaired: {why}")),
         unmet
             .next()
             .map(|it| format!("`{}` is not met; see `skvm placement`", it.constraint)),

@@ -7,6 +7,7 @@ mod backing;
 mod containment;
 mod dialer;
 mod entrance;
+mod fabric;
 mod journal;
 mod legacy;
 mod lookout;
@@ -75,6 +76,7 @@ struct Supervisor {
     changing: Mutex<()>,
     run_dir: RunDir,
     lookout: Lookout,
+    mesh: fabric::Mesh,
     link: Link,
     placement: Placement,
     ledger: Mutex<Ledger>,
@@ -145,6 +147,7 @@ pub(super) fn supervise(
         changing: Mutex::default(),
         run_dir,
         lookout: Lookout::default(),
+        mesh: fabric::Mesh::new().map_err(failed)?,
         link,
         placement,
         ledger: Mutex::new(Ledger::new(&config.cores)),
@@ -170,6 +173,7 @@ pub(super) fn supervise(
     }
     supervisor.start_lookout().map_err(failed)?;
     supervisor.start_dialer().map_err(failed)?;
+    supervisor.start_fabric().map_err(failed)?;
     supervisor.reload_on(hangups).map_err(failed)?;
     tracing::info!(
         "serving {} NICs, {} disks and {} RDMA adapters in {}, {}",
@@ -193,11 +197,13 @@ config.rdmas.len(),
     if let (Ok(End::Upgrade), Some(Succession { program, legacy })) = (&end, succession) {
         // That completes a recording. The VMs stay where they are, as they do in a crash.
         drop(manager);
+        supervisor.mesh.close("skvm is being upgraded");
         let _silence = supervisor.link.hush();
         let error = legacy.pass_to(&program);
         return Err(legacy.give_back(format!("cannot run {}: {error}", program.display())));
     }
     notifier.stopping();
+    supervisor.mesh.close("skvm is stopping");
     // While `run_dir` is ours, so that a successor finds the journal either whole or gone.
     drop(tenure);
     for device in supervisor.running().devices() {
@@ -292,6 +298,7 @@ impl Supervisor {
         if let Reply::Status(status) = &mut reply {
             (status.supervisor_pid, status.worker_pid) = (std::process::id(), self.link.worker());
             status.placement = self.placement.report();
+            status.fabric = self.mesh.report();
             let running = self.running();
             lock(&self.ledger).complete(status, &running.positions);
         }

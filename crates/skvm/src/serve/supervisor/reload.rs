@@ -183,6 +183,7 @@ impl Supervisor {
         // The main loop has passed over any front end that came before its device was known.
         fresh().for_each(|entrance| entrance.listen_again(&self.epoll));
         uplinks.follow(&new.config, &self.link);
+        self.mesh.follow(new.config.fabric.as_ref());
         for change in changes {
             tracing::info!("config: {}", printable(&change.to_string()));
         }

@@ -2,6 +2,7 @@
 //! nothing; the supervisor hands it each socket, image and tap.
 
 mod devices;
+mod fabric;
 mod lineup;
 mod moves;
 mod rates;
@@ -296,6 +297,10 @@ lineup: Mutex::default(),
             }
             Order::Fail { device: name, why } => device(&name)?.endpoint.fail(why),
             Order::Retract { device: name, why } => device(&name)?.endpoint.retract(&why),
+            Order::Link(transport, keys) => {
+                let why = fabric::carry(&self.fabric, transport, &keys, fds).map_err(failed)?;
+                return Err(Reply::Failed(why));
+            }
             Order::XdpDesk => xdp::set_desk(fds.next()),
             Order::Uplink { switch, failure } => {
                 let tap = failure.map_or_else(|| Ok(fds.collect()), Err);
@@ -322,6 +327,7 @@ lineup: Mutex::default(),
             schema: status::SCHEMA,
             version: env!("CARGO_PKG_VERSION").into(),
             placement: Default::default(),
+            fabric: None,
             // The supervisor does not take our word for these.
             supervisor_pid: 0,
             worker_pid: 0,

@@ -76,6 +76,7 @@ fn install_filter(verdict: Verdict) -> io::Result<()> {
     let lists = [
         SYSTEM_CALLS,
         skvm_blk::SYSTEM_CALLS,
+        skvm_fabric::SYSTEM_CALLS,
         skvm_iocore::SYSTEM_CALLS,
         skvm_net::SYSTEM_CALLS,
         skvm_rdma::SYSTEM_CALLS,

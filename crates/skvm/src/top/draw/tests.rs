@@ -48,6 +48,7 @@ fn large_host() -> View {
         supervisor_pid: 1,
         worker_pid: 2,
         sandbox: Default::default(),
+        fabric: None,
         io_cores: (0..64).map(core).collect(),
         devices: Vec::new(),
         uplinks: (0..30).map(uplink).collect(),

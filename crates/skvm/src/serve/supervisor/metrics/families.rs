@@ -44,6 +44,9 @@ pub(super) fn of(status: &Status) -> String {
     }
     manager(&mut out, &status.manager);
     placement(&mut out, &status.placement);
+    if let Some(report) = &status.fabric {
+        super::fabric::add(&mut out, report);
+    }
     for row in Row::all(status) {
         device(&mut out, &row);
     }
