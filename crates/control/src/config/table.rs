@@ -39,8 +39,8 @@ pub(super) const TOP: Section = Section {
         "switch",
         "net",
         "disk",
-"rdma",
-],
+        "rdma",
+    ],
 };
 pub(super) const DROP_IN: Section = Section {
     header: "",
@@ -126,8 +126,20 @@ pub(super) const DISK: Section = Section {
 };
 
 pub(super) const RDMA: Section = Section {
-header: "[[rdma]]",
-keys: &["name", "connect", "network", "mac", "addresses", "max_queue_pairs", "max_memory_regions", "max_extents", "weight", "max_operations_per_second", "max_bytes_per_second"],
+    header: "[[rdma]]",
+    keys: &[
+        "name",
+        "connect",
+        "network",
+        "mac",
+        "addresses",
+        "max_queue_pairs",
+        "max_memory_regions",
+        "max_extents",
+        "weight",
+        "max_operations_per_second",
+        "max_bytes_per_second",
+    ],
 };
 
 impl Section {
