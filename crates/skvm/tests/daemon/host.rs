@@ -72,6 +72,13 @@ impl Setup {
         self
     }
 
+    /// Adds a whole table, with its header.
+    #[allow(dead_code, reason = "only the tests of vRDMA use it")]
+    pub fn section(mut self, toml: &str) -> Self {
+        self.config += toml;
+        self
+    }
+
     pub fn switch(self, name: &str, keys: &str) -> Self {
         self.table("switch", name, keys)
     }

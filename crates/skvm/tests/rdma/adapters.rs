@@ -29,6 +29,12 @@ macro_rules! cases {
                 crate::adapters::in_one_daemon(super::$case);
             })*
         }
+        mod across_a_link {
+            $(#[test]
+            fn $case() {
+                crate::fabric::across_a_link(super::$case);
+            })*
+        }
     };
 }
 

@@ -34,6 +34,7 @@ mod transfers;
 
 // The device in its daemon.
 mod commands;
+mod fabric;
 mod fairness;
 mod hostile;
 mod lifecycle;

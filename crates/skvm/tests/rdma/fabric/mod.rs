@@ -1,0 +1,9 @@
+//! Guests of two daemons, which a link joins.
+
+mod breaks;
+mod links;
+mod routing;
+mod sites;
+mod soft_roce;
+
+pub use self::sites::across_a_link;
