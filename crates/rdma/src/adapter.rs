@@ -169,10 +169,13 @@ impl Adapter {
         }
     }
 
-    /// Fails each connection over `link`.
-    pub(crate) fn sever_all(&mut self, link: &Link) {
+    /// Fails each connection over `link`, and each that has no route yet to an address that `is_lost` with it.
+    pub(crate) fn sever_all(&mut self, link: &Link, is_lost: impl Fn(Gid) -> bool) {
         let pairs = self.session.queue_pairs.iter();
-        let on_it = pairs.filter(|pair| pair.life.route.as_ref().is_some_and(|it| it.is(link)));
+        let on_it = pairs.filter(|pair| match &pair.life.route {
+            Some(route) => route.is(link),
+            None => is_lost(pair.life.peer.gid),
+        });
         for (own, peer) in Vec::from_iter(on_it.map(|pair| (pair.end(), pair.life.peer))) {
             self.sever(own, peer);
         }

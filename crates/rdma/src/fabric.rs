@@ -1,6 +1,6 @@
 //! Who has which address, on this host and beyond its links.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
@@ -89,14 +89,19 @@ impl Fabric {
             .claims
             .iter()
             .filter(|(_, claims)| claims.iter().any(|it| it.is(link)));
+        let mut lost = HashSet::new();
         for address in Vec::from_iter(claims.map(|(address, _)| address.clone())) {
+            if directory.holder(&address).is_some_and(|it| it.is(link)) {
+                lost.insert(address.clone());
+            }
             directory.change(&address, |claims| claims.retain(|it| !it.is(link)));
         }
         let ports = Vec::from_iter(directory.ports.values().cloned());
         drop(directory);
-        ports
-            .iter()
-            .for_each(|port| port.visit(|it| it.sever_all(link)));
+        for port in ports {
+            let is_lost = |gid| lost.contains(&(port.options.network.clone(), gid));
+            port.visit(|it| it.sever_all(link, is_lost));
+        }
     }
 
     pub(crate) fn join(&self, port: &Arc<Port>) {

@@ -2,14 +2,15 @@
 
 use skvm_control::fabric::State as Standing;
 use skvm_rig::front::rdma::access::ALL;
-use skvm_rig::front::rdma::{Attributes, Event, Request, State, Status};
+use skvm_rig::front::rdma::{Attributes, Event, Peer, Request, Shape, State, Status};
 
 use super::sites::{Sites, converse, expect_up};
-use crate::adapters::{expect, expect_events, pair_with};
+use crate::adapters::{expect, expect_events, gid, pair_with};
 use crate::host::{Host, SKVM};
 
 /// Has the link broken by `mishap` under three connections that would wait for ever: one in
-/// mid-transfer, one that is idle, and one that has never been used. `repair` follows.
+/// mid-transfer, one that is idle, and one that was made before its peer had an address.
+/// `repair` follows.
 pub fn survive(mishap: impl Fn(&Sites, &mut [Host; 2]), repair: impl Fn(&Sites, &mut [Host; 2])) {
     let Some(sites) = Sites::new() else {
         return;
@@ -20,7 +21,12 @@ pub fn survive(mishap: impl Fn(&Sites, &mut [Host; 2]), repair: impl Fn(&Sites, 
         timeout: 0,
         ..Attributes::default()
     };
-    let mut ends = [(); 3].map(|()| pair_with(&mut a, &mut b, &for_ever).0);
+    let [busy, idle] = [(); 2].map(|()| pair_with(&mut a, &mut b, &for_ever).0);
+    let mut early = a.endpoint(&Shape::default()).unwrap();
+    let (gid, number) = (gid("later"), 2);
+    a.join(&mut early, Peer { gid, number }, &for_ever).unwrap();
+    b.add_gid(gid).unwrap();
+    let mut ends = [busy, idle, early];
     let (from, to) = (
         a.region(4 << 20, ALL).unwrap(),
         b.region(4 << 20, ALL).unwrap(),
@@ -85,4 +91,23 @@ fn when_the_other_daemon_is_upgraded() {
         |_, hosts| drop(hosts[1].upgrade(SKVM.as_ref()).unwrap()),
         |_, hosts| assert!(hosts[1].log().contains("skvm is being upgraded")),
     );
+}
+
+#[test]
+fn a_flood_of_datagrams_does_not_wait_for_a_host_that_has_gone() {
+    let Some(sites) = Sites::new() else {
+        return;
+    };
+    let hosts = sites.join_a_and_b();
+    let (mut a, mut b) = (hosts[0].adapter("a"), hosts[1].adapter("b"));
+    converse(&mut a, &mut b);
+    let (mut end, from) = (a.datagram_endpoint().unwrap(), a.region(4096, ALL).unwrap());
+    let (handle, whole) = (a.address_handle(&a.route(b.gid)), [from.whole()]);
+    sites.cut();
+    // That is more than a device may have in flight.
+    for _ in 0..1000 {
+        let done = end.run(&Request::send(&whole).to(2, 0, handle));
+        assert_eq!(done.unwrap().status, Status::Success);
+    }
+    assert!(hosts[0].counter("a", "dropped_datagrams") > 0);
 }
