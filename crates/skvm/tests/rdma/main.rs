@@ -37,6 +37,7 @@ mod commands;
 mod fabric;
 mod fairness;
 mod hostile;
+mod hostile_commands;
 mod lifecycle;
 mod memory;
 mod networks;
