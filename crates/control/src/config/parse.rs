@@ -22,7 +22,7 @@ const MAX_TARGET_DELAY_US: u32 = 1_000_000;
 /// Linux's `PID_MAX_LIMIT`.
 const MAX_PID: u32 = 1 << 22;
 /// Tables that are reserved for parts which this build lacks.
-const UNSUPPORTED: [(&str, &str); 1] = [ ("guard", "guard")];
+const UNSUPPORTED: [(&str, &str); 1] = [("guard", "guard")];
 
 /// A file that is TOML.
 struct Document<'a> {
@@ -85,11 +85,12 @@ pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error
         cores: cores(cores_table.unwrap_or(Table::top(source, &no_keys)), present)?,
         placement: Placement::default(),
         metrics: super::metrics::read(top)?,
+        fabric: super::fabric::read(top)?,
         vms: vms(&tops)?,
         switches: Vec::new(),
         nets: Vec::new(),
         disks: Vec::new(),
-rdmas: Vec::new(),
+        rdmas: Vec::new(),
     };
     if let Some(run_dir) = top.get("run_dir") {
         config.run_dir = run_dir.path()?;
