@@ -103,7 +103,7 @@ pub(crate) struct Life {
     pub(crate) route: Option<Route>,
     pub(crate) window: Window,
     pub(crate) expected_psn: u32,
-    /// The receive request that has left its ring, and has not been completed.
+    /// The receive request that has been read, and has not been completed.
     pub(crate) receiving: Option<Receive>,
     pub(crate) is_established: bool,
     pub(crate) has_left_srq: bool,

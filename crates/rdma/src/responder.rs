@@ -235,7 +235,10 @@ impl Adapter {
                 return Err(Answer::NotReady(pair.attributes.rnr_timer));
             }
             pair.life.receiving = Some(ring.receive(memory));
-            ring.advance(memory, CONSUMER, 1);
+            // A request stays in a queue pair's own ring, where its driver can flush it if we die.
+            if shared.is_some() {
+                ring.advance(memory, CONSUMER, 1);
+            }
             if let Some((handle, limit)) = shared
                 && ring.lead() < *limit
                 && ring.look(memory, PRODUCER) < *limit
@@ -291,6 +294,9 @@ impl Adapter {
         let Some(id) = pair.life.receiving.take().map(|receive| receive.id) else {
             return;
         };
+        if let Receives::Own(ring) = &mut pair.receives {
+            ring.advance(&self.memory, CONSUMER, 1);
+        }
         let mut completion = Completion::new(id, status, opcode);
         if status == Status::Success {
             completion = Completion {

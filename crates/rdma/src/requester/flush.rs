@@ -50,13 +50,13 @@ impl Adapter {
             return None;
         }
         let id = match (pair.life.receiving.take(), &mut pair.receives) {
-            (Some(held), _) => held.id,
-            (None, Receives::Own(ring)) => {
-                let id = ring.has_more_than(memory, 0).then(|| ring.id(memory))?;
+            (held, Receives::Own(ring)) => {
+                let oldest = || ring.has_more_than(memory, 0).then(|| ring.id(memory));
+                let id = held.map(|held| held.id).or_else(oldest)?;
                 ring.advance(memory, CONSUMER, 1);
                 id
             }
-            (None, Receives::Shared(_)) => return None,
+            (held, Receives::Shared(_)) => held?.id,
         };
         window.pause = Duration::ZERO;
         Some((

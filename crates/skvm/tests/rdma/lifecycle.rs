@@ -282,3 +282,24 @@ fn devices_come_and_go_in_a_reload_while_others_lose_nothing() {
         traffic.finish();
     }
 }
+
+#[test]
+fn a_receive_stays_in_its_ring_until_it_is_completed_so_that_a_driver_can_flush_it() {
+    let host = Setup::new()
+        .rdma("a", "max_bytes_per_second = 1")
+        .rdma("b", "")
+        .start();
+    let (mut a, mut b) = (host.adapter("a"), host.adapter("b"));
+    let mut flood = Flood::between(&mut a, &mut b);
+    flood.far.receive(1, &[flood.to.whole()]).unwrap();
+    flood
+        .near
+        .post(&Request::send(&[flood.from.whole()]))
+        .unwrap();
+    eventually("it began", || host.counter("b", "rx_bytes") > 0);
+    assert_eq!(flood.far.receives().used(), 1);
+    b.modify(&flood.far, State::Error).unwrap();
+    expect(&mut flood.far.received, 1, Status::Flushed);
+    assert_eq!(flood.far.receives().used(), 0);
+    expect_nothing(&mut flood.far.received);
+}
