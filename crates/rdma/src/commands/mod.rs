@@ -14,7 +14,7 @@ use crate::completions::{self, CompletionQueue};
 use crate::port::Port;
 use crate::queue_pair::{Attributes, Life, Receives, State, index_of};
 use crate::request::End;
-use crate::work_ring::WorkRing;
+use crate::work_ring::{PRODUCER, WorkRing};
 
 pub(crate) const HELLO: u64 = 1;
 const PING: u64 = 2;
@@ -202,6 +202,9 @@ impl Adapter {
                 (pair.life.gid, pair.life.peer, pair.life.expected_psn) = (gid, peer, receive_psn);
                 // So that it hears of a broken link, even if it never sends.
                 pair.life.route = port.route(gid, peer.gid);
+            }
+            (State::SendError, _) => {
+                pair.life.window.doomed = pair.sends.look(&self.memory, PRODUCER)
             }
             (State::ReadyToReceive, _) => pair.life.window.psn = send_psn,
             _ => {}

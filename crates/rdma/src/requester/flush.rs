@@ -30,6 +30,9 @@ impl Adapter {
     fn take_any(&mut self, number: u32) -> Option<(u32, Completion)> {
         let (pair, memory) = (self.session.find(number)?, &*self.memory);
         let window = &mut pair.life.window;
+        if pair.state == State::ReadyToSend {
+            window.doomed = window.doomed.checked_sub(1)?;
+        }
         let status = window.verdict.take().unwrap_or(Status::Flushed);
         (window.next, window.done) = ((0, 0), 0);
         let send = window

@@ -48,6 +48,8 @@ pub(crate) struct Window {
     unheard: Option<Instant>,
     /// How the first request that is flushed ends, if not as flushed.
     pub(crate) verdict: Option<Status>,
+    /// How many requests from before the end of a send error have yet to be flushed.
+    pub(crate) doomed: u32,
     /// How long it last waited in the error state.
     pause: Duration,
 }
@@ -69,6 +71,7 @@ impl Default for Window {
             rnr_retries: 0,
             unheard: None,
             verdict: None,
+            doomed: 0,
             pause: Duration::ZERO,
         }
     }
@@ -114,6 +117,11 @@ impl Adapter {
         pair.is_ready = false;
         let number = pair.number;
         match pair.state {
+            State::ReadyToSend if pair.life.window.doomed > 0 => {
+                self.flush(number);
+                self.session.schedule(index);
+                return None;
+            }
             State::ReadyToSend if pair.alarm.is_none() => {}
             State::SendError | State::Error => {
                 self.flush(number);

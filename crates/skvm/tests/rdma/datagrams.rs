@@ -10,6 +10,7 @@ use skvm_rig::front::rdma::{
 
 use crate::adapters::{expect, expect_nothing, gid, hosts, linger, pair};
 use crate::canary::Canary;
+use crate::host::Setup;
 
 cases!(
     a_datagram_between_ipv4_addresses_comes_after_an_ipv4_header,
@@ -257,4 +258,30 @@ fn dropped_datagrams_are_counted() {
         (0..4).for_each(|_| assert_eq!(near.send(10), Status::Success));
         host.expect_counters("b", &[("rx_messages", 1), ("dropped_datagrams", 3)]);
     }
+}
+
+#[test]
+fn what_was_posted_before_the_end_of_a_send_error_is_never_sent() {
+    // The limit draws the flush out.
+    let setup = Setup::new().rdma("a", "max_operations_per_second = 2000");
+    let host = setup.start();
+    let mut a = host.adapter("a");
+    let shape = Shape {
+        slots: 512,
+        ..Shape::of(Kind::Datagram)
+    };
+    let mut end = a.endpoint(&shape).unwrap();
+    a.join(&mut end, Peer::default(), &Attributes::default())
+        .unwrap();
+    let name = end.name();
+    let mut station = Station::new(&mut a, end, name);
+    station.post(LONGEST + 1);
+    (0..400).for_each(|_| station.post(1));
+    expect(&mut station.end.sent, 0, Status::LocalLength);
+    a.modify(&station.end, State::ReadyToSend).unwrap();
+    station.post(1);
+    for _ in 0..400 {
+        expect(&mut station.end.sent, 0, Status::Flushed);
+    }
+    expect(&mut station.end.sent, 0, Status::Success);
 }
