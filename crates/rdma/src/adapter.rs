@@ -134,10 +134,27 @@ impl Adapter {
         let Some(cq) = self.session.cqs.get_mut(handle) else {
             return;
         };
-        if let Some(event) = cq.push(&self.memory, number, completion) {
+        let event = cq.push(&self.memory, number, completion);
+        if let Some(event) = event {
             self.events.raise(event, handle);
         }
-        if cq.has_overflowed {
+        if event == Some(Event::Overflow) {
+            self.fail_users(handle);
+        } else if cq.has_overflowed {
+            self.fail(number, Some(Event::Fatal));
+        }
+    }
+
+    /// Fails each queue pair that uses the completion queue `handle`, unless it is in its reset state.
+    #[cold]
+    fn fail_users(&mut self, handle: u32) {
+        let pairs = self
+            .session
+            .queue_pairs
+            .iter()
+            .filter(|it| it.state != State::Reset);
+        let users = pairs.filter(|it| it.send_cq == handle || it.receive_cq == handle);
+        for number in Vec::from_iter(users.map(|it| it.number)) {
             self.fail(number, Some(Event::Fatal));
         }
     }

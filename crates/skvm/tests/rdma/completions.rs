@@ -14,7 +14,7 @@ cases!(
     a_solicited_arming_waits_for_a_solicited_or_failed_completion,
     no_event_is_lost_between_arming_and_polling,
     events_wait_until_there_are_buffers,
-    an_overflow_fails_the_queue_and_its_queue_pair,
+    an_overflow_fails_the_queue_and_all_its_queue_pairs,
     the_first_request_to_a_queue_pair_that_cannot_send_yet_is_an_event,
 );
 
@@ -115,7 +115,7 @@ fn events_wait_until_there_are_buffers(a: &mut Adapter, b: &mut Adapter) {
     expect_events(b, &expected);
 }
 
-fn an_overflow_fails_the_queue_and_its_queue_pair(a: &mut Adapter, b: &mut Adapter) {
+fn an_overflow_fails_the_queue_and_all_its_queue_pairs(a: &mut Adapter, b: &mut Adapter) {
     let mut small = a.completion_queue(4).unwrap();
     let mut near = a
         .queue_pair(&Shape::default(), small.handle, small.handle)
@@ -125,10 +125,19 @@ fn an_overflow_fails_the_queue_and_its_queue_pair(a: &mut Adapter, b: &mut Adapt
         .unwrap();
     b.join(&mut far, near.name(), &Attributes::default())
         .unwrap();
+    let other = a.completion_queue(4).unwrap().handle;
+    let idle = a
+        .queue_pair(&Shape::default(), other, small.handle)
+        .unwrap();
+    a.modify(&idle, State::Init).unwrap();
     (0..6).for_each(|id| near.post(&nothing().id(id)).unwrap());
     expect_events(
         a,
-        &[Event::Overflow(small.handle), Event::Fatal(near.number)],
+        &[
+            Event::Overflow(small.handle),
+            Event::Fatal(near.number),
+            Event::Fatal(idle.number),
+        ],
     );
     assert_eq!(a.state(&near).unwrap(), State::Error);
     for id in 0..3 {
