@@ -89,6 +89,12 @@ impl Session {
         }
     }
 
+    /// Has each connection from `gid` show again that the address is ours.
+    pub(crate) fn forget_routes(&mut self, gid: Gid) {
+        let pairs = self.queue_pairs.iter_mut().filter(|it| it.life.gid == gid);
+        pairs.for_each(|pair| pair.life.route = None);
+    }
+
     /// Replaces its alarm.
     pub(crate) fn set_alarm(&mut self, index: u32, alarm: Option<Instant>) {
         if let Some(pair) = self.queue_pairs.get_mut(index) {

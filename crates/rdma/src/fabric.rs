@@ -33,7 +33,7 @@ impl Route {
 
 #[derive(Default)]
 struct Directory {
-    /// All who want each address, in the order of their asking. The first has it.
+    /// All who want each address, by rank and then in the order of their asking. The first has it.
     claims: HashMap<Address, Vec<Route>>,
     ports: HashMap<u64, Arc<Port>>,
     links: Vec<Arc<Link>>,
@@ -117,11 +117,25 @@ impl Fabric {
     }
 
     pub(crate) fn claim(&self, port: &Port, gid: Gid) {
-        if port.options.allows(gid) {
-            let address = (port.options.network.clone(), gid);
-            self.write().change(&address, |claims| {
-                claims.push(Route::Local(port.this.clone()))
-            });
+        if !port.options.allows(gid) {
+            return;
+        }
+        // A device that the operator has given the address goes before any that merely took it.
+        let outranked = |claim: &Route| match claim {
+            Route::Local(other) if !port.options.addresses.is_empty() => {
+                other.upgrade().filter(|it| it.options.addresses.is_empty())
+            }
+            _ => None,
+        };
+        let (address, mut ousted) = ((port.options.network.clone(), gid), None);
+        self.write().change(&address, |claims| {
+            ousted = claims.first().and_then(outranked);
+            let at = claims.iter().position(|it| outranked(it).is_some());
+            claims.insert(at.unwrap_or(claims.len()), Route::Local(port.this.clone()));
+        });
+        // Our own adapter is locked. That is safe, as one without a list never locks another's.
+        if let Some(other) = ousted {
+            other.visit(|it| it.session.forget_routes(gid));
         }
     }
 

@@ -114,12 +114,7 @@ impl Adapter {
             DELETE_GID => {
                 let gid = session.gids.take(&words.gid()).ok_or(Errno::INVAL)?;
                 port.fabric.release(port, gid);
-                // So that each must show again that the address is ours.
-                let its_pairs = session
-                    .queue_pairs
-                    .iter_mut()
-                    .filter(|it| it.life.gid == gid);
-                its_pairs.for_each(|pair| pair.life.route = None);
+                session.forget_routes(gid);
                 Ok(None)
             }
             CREATE_PD => session.domains.insert(|_| 0).ok_or(Errno::NOMEM).map(Some),

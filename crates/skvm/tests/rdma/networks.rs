@@ -153,3 +153,20 @@ fn a_connection_does_not_outlast_its_address() {
     a.add_gid(a.gid).unwrap();
     exchange(Status::RetryExceeded);
 }
+
+#[test]
+fn a_device_that_lists_an_address_takes_it_from_one_that_came_first() {
+    let keys = format!("addresses = '{}'", gid("owner").ip());
+    let host = Setup::new()
+        .rdmas(&["a", "squatter"])
+        .rdma("owner", &keys)
+        .start();
+    let (mut a, mut squatter) = (host.adapter("a"), host.adapter_at("squatter", gid("owner")));
+    let (near, far) = pair_with(&mut a, &mut squatter, &impatient());
+    let (mut ends, nothing) = ([near, far], Request::write(&[], Default::default()));
+    let mut exchange = || ends.each_mut().map(|it| it.run(&nothing).unwrap().status);
+    assert_eq!(exchange(), [Status::Success; 2]);
+    let mut owner = host.adapter("owner");
+    assert_eq!(exchange(), [Status::RetryExceeded; 2]);
+    Conversation::between(&mut a, &mut owner).round();
+}
