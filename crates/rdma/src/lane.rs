@@ -164,7 +164,7 @@ impl RdmaLane {
 
     /// Finds out which queue pairs have work.
     #[inline]
-    fn gather(&mut self, adapter: &mut Adapter) {
+    fn gather(&mut self, adapter: &mut Adapter, budget: Work) {
         let mut has_moved = false;
         for at in (0..self.watches.len()).rev() {
             if self.has_moved(&self.watches[at]) {
@@ -180,10 +180,14 @@ impl RdmaLane {
         adapter.session.sound_alarms();
         if adapter.is_live() && !adapter.session.replies.is_empty() {
             adapter.session.feed_starved();
+            // These bytes were paid for when they were asked for, but they lengthen this turn.
+            let mut copied = 0;
             for _ in 0..TURN.operations {
-                let Some(reply) = adapter.session.replies.pop_front() else {
+                let next = (copied < budget.bytes).then(|| adapter.session.replies.pop_front());
+                let Some(reply) = next.flatten() else {
                     break;
                 };
+                copied += reply.data.len() as u64;
                 adapter.acknowledge(
                     reply.queue_pair,
                     reply.round,
@@ -254,7 +258,7 @@ impl RdmaLane {
             .area
             .as_ref()
             .and_then(|area| area.address(0));
-        self.gather(&mut adapter);
+        self.gather(&mut adapter, budget);
         let mut answers = Answers::new();
         for _ in 0..MAX_STEPS {
             if !adapter.is_live()

@@ -31,6 +31,7 @@ impl Pages {
 
     /// Leaves none here.
     pub(crate) fn take(&mut self) -> Self {
+        self.extents.shrink_to_fit();
         std::mem::replace(self, Self::new(self.in_use.clone()))
     }
 
