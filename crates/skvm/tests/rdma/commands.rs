@@ -40,7 +40,8 @@ fn the_device_says_what_it_is_and_serves_nothing_before_hello() {
         expect_errno(a.perform(&[command]), Errno::STALE);
     }
     expect_errno(a.perform(&[HELLO, 0]), Errno::OPNOTSUPP);
-    assert_eq!(a.perform(&[HELLO, 99]).unwrap()[0], 1);
+    let [version, _, _, _, _, _, _, _, features, ..] = a.perform(&[HELLO, 99]).unwrap();
+    assert_eq!((version, features), (1, 0));
     a.begin().unwrap();
     expect_errno(a.perform(&[DESTROY_QP + 1]), Errno::OPNOTSUPP);
 
