@@ -13,6 +13,17 @@ use crate::host::{Host, SKVM};
 use crate::root::run;
 
 const MARK: &str = "SKVM_TEST_SOFT_ROCE";
+/// Each verb, and each way to break a link. All tests of two adapters would take many minutes there.
+const TESTS: [&str; 8] = [
+    "soft_roce::",
+    "breaks::when",
+    "routing::networks",
+    "across_a_link::atomics_return",
+    "across_a_link::a_datagram_between_ipv4",
+    "across_a_link::immediate_data",
+    "across_a_link::messages_of_megabytes",
+    "across_a_link::requests_take_effect",
+];
 /// The route of `soft_roce.sh` that goes when `cable1` is down.
 pub const ROUTE_BACK: &str = "route replace 10.9.0.1 dev cable1 src 10.9.0.2 table 11";
 
@@ -40,15 +51,15 @@ fn all_of_this_holds_through_an_rdma_device() {
     let prepare = format!("mkdir -p '{scratch}' \"$(dirname '{SKVM}')\"; ln -s /bin/skvm '{SKVM}'");
     host.check(&format!("{prepare}; /soft_roce.sh")).unwrap();
 
-    let tests = "soft_roce:: breaks:: routing:: across_a_link::";
+    let tests = TESTS.join(" ");
     let command = format!(
-        "{MARK}=1 '/bin/{}' --include-ignored --test-threads 1 {tests} 2>&1",
+        "{MARK}=1 '/bin/{}' --include-ignored --test-threads 1 {tests} 2>&1 | tee /dev/console",
         test.file_name().unwrap().display()
     );
     let output = host.run(&command).unwrap().text;
     println!("{output}");
     assert!(output.contains("test result: ok."));
-    assert!(tests.split(' ').all(|it| output.contains(it)));
+    assert!(TESTS.iter().all(|it| output.contains(it)));
     // The transfers alone are tens of megabytes, in packets of 4 KiB.
     for device in ["rxe0", "rxe1"] {
         let counter = format!("cat /sys/class/infiniband/{device}/ports/1/hw_counters/rcvd_pkts");
