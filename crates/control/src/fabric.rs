@@ -29,8 +29,10 @@ pub struct Link {
     pub transport: Option<Transport>,
     /// With verbs, the RDMA device.
     pub device: Option<String>,
-    /// Why it is down, or why it has fallen back on TCP.
+    /// Why it is down, and the cure.
     pub reason: Option<String>,
+    /// Why it is up by TCP, though verbs were tried.
+    pub fallback: Option<String>,
 }
 
 /// How a link is doing.

@@ -6,10 +6,14 @@
 //! | The listener | The preamble; 1 and Noise's second message, or 0 to refuse |
 //! | The dialler | An empty record. Until then, all might be a replay |
 //!
-//! The preamble is the version in one byte, and then `skvmfab`.
+//! The preamble is a version in one byte, and then `skvmfab`. The dialler names its highest, and the
+//! listener answers with the one that both will use. So that hosts can be upgraded one by one, the
+//! dialler's first bytes keep their form in every version. Its preamble is Noise's prologue; a later
+//! version must also bind the listener's into its keys.
 
 use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use snow::resolvers::{DefaultResolver, FallbackResolver, RingResolver};
@@ -63,17 +67,18 @@ impl From<snow::Error> for Error {
     }
 }
 
-fn noise(secret: &Secret) -> Result<Builder<'_>, snow::Error> {
+fn noise<'a>(secret: &'a Secret, preamble: &'a [u8]) -> Result<Builder<'a>, snow::Error> {
     let resolver = FallbackResolver::new(Box::new(RingResolver), Box::new(DefaultResolver));
     let builder = Builder::with_resolver(PATTERN.parse()?, Box::new(resolver));
-    builder.prologue(&PREAMBLE)?.psk(0, &secret.0)
+    builder.prologue(preamble)?.psk(0, &secret.0)
 }
 
-fn check(preamble: &[u8]) -> Result<(), Error> {
-    match preamble {
+/// The version in `preamble`, if it is among `known`.
+fn check(preamble: &[u8], known: RangeInclusive<u8>) -> Result<u8, Error> {
+    match preamble[0] {
         _ if preamble[1..] != PREAMBLE[1..] => Err(Error::Foreign),
-        [VERSION, ..] => Ok(()),
-        _ => Err(Error::Version(preamble[0])),
+        version if known.contains(&version) => Ok(version),
+        version => Err(Error::Version(version)),
     }
 }
 
@@ -95,9 +100,12 @@ fn split(mut noise: HandshakeState) -> Ciphers {
 /// Shakes hands on a connection that we have made.
 pub fn dial(mut socket: TcpStream, secret: &Secret) -> Result<Session, Error> {
     let deadline = Instant::now() + PATIENCE;
-    let mut noise = noise(secret)?.build_initiator()?;
+    let mut noise = noise(secret, &PREAMBLE)?.build_initiator()?;
     socket.write_all(&[&PREAMBLE[..], &next_message(&mut noise)?].concat())?;
-    check(&read::<{ PREAMBLE.len() }>(&socket, deadline)?)?;
+    check(
+        &read::<{ PREAMBLE.len() }>(&socket, deadline)?,
+        VERSION..=VERSION,
+    )?;
     if read(&socket, deadline)? != [ACCEPTED] {
         return Err(Error::Secret);
     }
@@ -126,7 +134,8 @@ fn read<const LEN: usize>(mut socket: &TcpStream, deadline: Instant) -> io::Resu
 /// The listener's side, by what it waits for.
 pub(crate) enum Awaiting {
     Preamble,
-    Opening,
+    /// With the dialler's highest version.
+    Opening(u8),
     Proof(Box<Ciphers>),
 }
 
@@ -144,7 +153,7 @@ impl Awaiting {
     pub fn len(&self) -> usize {
         match self {
             Self::Preamble => PREAMBLE.len(),
-            Self::Opening => NOISE_LEN,
+            Self::Opening(_) => NOISE_LEN,
             Self::Proof(_) => record::OVERHEAD,
         }
     }
@@ -158,11 +167,15 @@ impl Awaiting {
     ) -> Result<Step, Error> {
         let mut answer = |rest: &[u8]| socket.write_all(&[&PREAMBLE[..], rest].concat());
         let step = match self {
-            Self::Preamble => check(bytes).map(|()| Step::Next(Self::Opening)),
-            Self::Opening => respond(bytes, secret).and_then(|(message, ciphers)| {
-                answer(&[&[ACCEPTED], &message[..]].concat())?;
-                Ok(Step::Next(Self::Proof(ciphers.into())))
-            }),
+            Self::Preamble => {
+                check(bytes, VERSION..=u8::MAX).map(|it| Step::Next(Self::Opening(it)))
+            }
+            Self::Opening(version) => {
+                respond(version, bytes, secret).and_then(|(message, ciphers)| {
+                    answer(&[&[ACCEPTED], &message[..]].concat())?;
+                    Ok(Step::Next(Self::Proof(ciphers.into())))
+                })
+            }
             Self::Proof(mut ciphers) => {
                 return match ciphers.receiving.open(&mut bytes, &mut Vec::new()) {
                     Ok(_) => Ok(Step::Done(ciphers)),
@@ -177,8 +190,13 @@ impl Awaiting {
     }
 }
 
-fn respond(opening: &[u8], secret: &Secret) -> Result<([u8; NOISE_LEN], Ciphers), Error> {
-    let mut noise = noise(secret)?.build_responder()?;
+fn respond(
+    version: u8,
+    opening: &[u8],
+    secret: &Secret,
+) -> Result<([u8; NOISE_LEN], Ciphers), Error> {
+    let preamble = [&[version], &PREAMBLE[1..]].concat();
+    let mut noise = noise(secret, &preamble)?.build_responder()?;
     noise.read_message(opening, &mut [])?;
     Ok((next_message(&mut noise)?, split(noise)))
 }

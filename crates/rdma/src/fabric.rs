@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
 use crate::abi::Gid;
@@ -9,6 +10,10 @@ use crate::link::Link;
 use crate::port::Port;
 use crate::transport::Transport;
 
+/// The most links. Each has three threads.
+const MAX_LINKS: usize = 512;
+/// The most addresses of one other host: 64 for each device that it can have.
+const MAX_CLAIMS_OF_LINK: usize = 1 << 18;
 /// The most addresses of other hosts: as many as 16 full ones have.
 const MAX_REMOTE_CLAIMS: usize = 4 << 20;
 
@@ -70,6 +75,12 @@ impl Fabric {
     pub fn attach(self: &Arc<Self>, transport: Arc<dyn Transport>) -> io::Result<()> {
         let link = Link::new(transport);
         let mut directory = self.write();
+        if directory.links.len() >= MAX_LINKS {
+            link.close();
+            return Err(io::Error::other(format!(
+                "this host has {MAX_LINKS} links already"
+            )));
+        }
         for address in directory.claims.keys() {
             if let Some(Route::Local(_)) = directory.holder(address) {
                 link.announce(address, true);
@@ -134,14 +145,26 @@ impl Fabric {
     /// Notes that the host beyond `link` has `address` now, or no longer.
     pub(crate) fn hear(&self, link: &Arc<Link>, address: &Address, is_there: bool) {
         let mut directory = self.write();
-        let has_room = directory.claims.len() < MAX_REMOTE_CLAIMS;
-        directory.change(address, |claims| match is_there {
-            true if has_room && !claims.iter().any(|it| it.is(link)) => {
-                claims.push(Route::Remote(link.clone()))
+        let count = link.claims.load(Relaxed);
+        let has_room = count < MAX_CLAIMS_OF_LINK && directory.claims.len() < MAX_REMOTE_CLAIMS;
+        directory.change(address, |claims| {
+            match (is_there, claims.iter().position(|it| it.is(link))) {
+                (true, None) if has_room => {
+                    claims.push(Route::Remote(link.clone()));
+                    link.claims.store(count + 1, Relaxed);
+                }
+                (false, Some(at)) => {
+                    claims.remove(at);
+                    link.claims.store(count - 1, Relaxed);
+                }
+                _ => {}
             }
-            true => {}
-            false => claims.retain(|it| !it.is(link)),
         });
+    }
+
+    /// Whether the host beyond `link` has `address`.
+    pub(crate) fn is_beyond(&self, link: &Link, address: &Address) -> bool {
+        self.read().holder(address).is_some_and(|it| it.is(link))
     }
 
     /// The way from `port` to `to`, if that port has the address `from`.

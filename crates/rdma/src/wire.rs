@@ -11,6 +11,8 @@ use crate::request::{Answer, End, MAX_SLICE_LEN, Marking, Operation, Request, Ta
 
 /// Each side says its highest first, and both use the lower.
 pub(crate) const VERSION: u32 = 1;
+/// As in the config.
+const MAX_NETWORK_LEN: u8 = 64;
 
 /// Finds the slice that an answer belongs to. The responder only returns it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -166,7 +168,9 @@ impl Field for Arc<str> {
     }
 
     fn take(bytes: &mut &[u8]) -> Option<Self> {
-        let len = u8::take(bytes)?.into();
+        let len = u8::take(bytes)
+            .filter(|&len| len <= MAX_NETWORK_LEN)?
+            .into();
         str::from_utf8(bytes.split_off(..len)?).ok().map(Self::from)
     }
 }

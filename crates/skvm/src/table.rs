@@ -28,8 +28,7 @@ impl<const COLUMNS: usize> Display for Table<COLUMNS> {
             let cells = self.rows.iter().map(|row| &row[column]);
             let width = cells.clone().map(|cell| cell.chars().count()).max();
             let mut values = cells.skip(1).filter(|cell| *cell != "-").peekable();
-            let numbers = values.peek().is_some()
-                && values.all(|cell| is_number(cell));
+            let numbers = values.peek().is_some() && values.all(|cell| is_number(cell));
             (width.unwrap_or(0), numbers)
         });
         let lines = self.rows.iter().map(|row| {

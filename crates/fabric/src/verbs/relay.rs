@@ -77,7 +77,7 @@ impl Relay {
                 continue;
             }
             let left = deadline.saturating_duration_since(Instant::now());
-            if wait([queue_pair.bell()], left.try_into().ok())? == [false] {
+            if wait([readable(queue_pair.bell())], left.try_into().ok())? == [false] {
                 return Err(io::Error::other(
                     "nothing has arrived from the peer's RDMA device",
                 ));
@@ -100,11 +100,18 @@ impl Relay {
         }
     }
 
-    /// False once `connection` has closed. Nothing else can come on it.
+    /// False once `connection` has closed. What comes on it is for the supervisor, which may still be
+    /// waiting for the outcome of the peer's probe.
     fn turn(&mut self, connection: BorrowedFd<'_>) -> io::Result<bool> {
         self.reap()?;
         let (out, inward) = (self.out.0.as_fd(), self.inward.0.as_fd());
-        let fds = [out, inward, self.queue_pair.bell(), connection];
+        let [out, inward, bell] = [out, inward, self.queue_pair.bell()].map(readable);
+        let fds = [
+            out,
+            inward,
+            bell,
+            PollFd::from_borrowed_fd(connection, PollFlags::RDHUP),
+        ];
         let [has_filled, has_emptied, has_rung, has_closed] = wait(fds, None)?;
         if has_filled {
             for len in self.out.take(SLOTS - self.sending)? {
@@ -152,12 +159,15 @@ fn is_hang_up(error: &io::Error) -> bool {
     matches!(error.kind(), BrokenPipe | ConnectionReset | UnexpectedEof)
 }
 
-/// Which of `fds` can be read, once any can.
+fn readable(fd: BorrowedFd<'_>) -> PollFd<'_> {
+    PollFd::from_borrowed_fd(fd, PollFlags::IN)
+}
+
+/// Which of `fds` are ready, once any is.
 fn wait<const N: usize>(
-    fds: [BorrowedFd<'_>; N],
+    mut fds: [PollFd<'_>; N],
     timeout: Option<Timespec>,
 ) -> io::Result<[bool; N]> {
-    let mut fds = fds.map(|it| PollFd::from_borrowed_fd(it, PollFlags::IN));
     retry_on_intr(|| poll(&mut fds, timeout.as_ref()))?;
     Ok(fds.map(|it| !it.revents().is_empty()))
 }

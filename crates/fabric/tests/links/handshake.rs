@@ -1,13 +1,15 @@
 //! Who gets a session, and what the others get.
 
-use std::io::Write;
+use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use ring::digest::{SHA256, digest};
 use rustix::net::{AddressFamily, SocketType};
 use skvm_fabric::MAX_STRANGERS;
 use skvm_fabric::handshake::{self, Error, dial};
+use snow::resolvers::{DefaultResolver, FallbackResolver, RingResolver};
 
 use crate::port::{PATIENCE, Port, pair, rest, secret};
 
@@ -69,11 +71,34 @@ fn a_recorded_handshake_is_of_no_use() {
 }
 
 #[test]
-fn another_version_is_named_at_both_ends() {
+fn a_later_skvm_is_answered_in_version_1() {
+    let (port, preamble) = (Port::open(), b"\x02skvmfab");
+    let key = digest(&SHA256, &[b'a'; 32]);
+    let resolver = FallbackResolver::new(Box::new(RingResolver), Box::new(DefaultResolver));
+    let pattern = "Noise_NNpsk0_25519_ChaChaPoly_SHA256".parse().unwrap();
+    let builder = snow::Builder::with_resolver(pattern, Box::new(resolver));
+    let builder = builder.psk(0, key.as_ref().try_into().unwrap()).unwrap();
+    let mut noise = builder
+        .prologue(preamble)
+        .unwrap()
+        .build_initiator()
+        .unwrap();
+    let (mut later, mut opening, mut answer) = (port.connect(), [0; 48], [0; LENS[1]]);
+    noise.write_message(&[], &mut opening).unwrap();
+    later
+        .write_all(&[&preamble[..], &opening].concat())
+        .unwrap();
+    later.read_exact(&mut answer).unwrap();
+    assert_eq!(&answer[..9], b"\x01skvmfab\x01");
+    noise.read_message(&answer[9..], &mut []).unwrap();
+}
+
+#[test]
+fn a_version_that_cannot_be_spoken_is_named_at_both_ends() {
     let port = Port::open();
     let mut later = port.connect();
-    later.write_all(b"\x02skvmfab and so on").unwrap();
-    assert!(matches!(port.next(), Err(Error::Version(2))));
+    later.write_all(b"\x00skvmfab and so on").unwrap();
+    assert!(matches!(port.next(), Err(Error::Version(0))));
     assert_eq!(rest(&later), b"\x01skvmfab\0");
     let [near, mut far] = pair();
     far.write_all(b"\x02skvmfab").unwrap();

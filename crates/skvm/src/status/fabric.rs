@@ -1,6 +1,6 @@
 //! The links to other hosts, for a reader.
 
-use skvm_control::fabric::{Link, Report, State};
+use skvm_control::fabric::{Link, Report};
 
 use crate::table::Table;
 use crate::text::{count, printable};
@@ -11,12 +11,9 @@ pub fn text(report: &Report) -> String {
     let mut notes = Vec::new();
     for link in &report.links {
         table.row([&printable(&link.peer), &link.state, &transport(link)]);
-        let prefix = match link.state {
-            State::Up => "not by verbs: ",
-            _ => "",
-        };
-        let note = |why| printable(&format!("{}: {prefix}{why}", link.peer));
-        notes.extend(link.reason.as_ref().map(note));
+        let fallback = (link.fallback.as_ref()).map(|why| format!("not by verbs: {why}"));
+        let whys = link.reason.iter().chain(&fallback);
+        notes.extend(whys.map(|why| printable(&format!("{}: {why}", link.peer))));
     }
     if report.refused > 0 {
         let refused = count(

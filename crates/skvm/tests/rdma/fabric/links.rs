@@ -21,11 +21,11 @@ fn one_table_serves_every_host_and_gives_one_link() {
     }
     let status: Value = serde_json::from_str(&hosts[0].says("status --json")).unwrap();
     let (links, text) = (&status["fabric"]["links"], hosts[0].says("status"));
-    let reason = links[1]["reason"].as_str().unwrap();
+    let reason = links[1]["fallback"].as_str().unwrap();
     assert!(reason.starts_with("on this host, no RDMA"), "{reason}");
     let expected = json!([
-        {"peer": PEERS[0], "state": "self", "transport": null, "device": null, "reason": null},
-        {"peer": PEERS[1], "state": "up", "transport": "tcp", "device": null, "reason": reason},
+        {"peer": PEERS[0], "state": "self", "transport": null, "device": null, "reason": null, "fallback": null},
+        {"peer": PEERS[1], "state": "up", "transport": "tcp", "device": null, "reason": null, "fallback": reason},
     ]);
     assert_eq!(*links, expected);
     assert!(
@@ -111,7 +111,7 @@ fn a_reload_adds_the_fabric_and_changes_its_peers_but_nothing_else() {
     let change = format!("change fabric links (peers [] -> [\"{}\"])", PEERS[1]);
     assert_eq!(near.changes("reload"), [change]);
     near.expect_link(1, State::Up, "");
-    assert_eq!(far.expect_link(0, State::Up, "").reason, None);
+    assert_eq!(far.expect_link(0, State::Up, "").fallback, None);
     converse(&mut near.adapter("a"), &mut far.adapter("b"));
 
     near.edit(&peers, "transport = 'tcp'");

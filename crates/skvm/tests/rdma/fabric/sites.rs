@@ -161,7 +161,7 @@ pub fn expect_up(hosts: &[Host; 2]) {
             true => (Some(Transport::Verbs), Some(format!("rxe{site}"))),
             false => (Some(Transport::Tcp), None),
         };
-        assert_eq!((link.transport, link.device), way, "{:?}", link.reason);
+        assert_eq!((link.transport, link.device), way, "{:?}", link.fallback);
     }
 }
 

@@ -117,7 +117,7 @@ fn a_link_falls_back_on_tcp_if_the_devices_cannot_reach_each_other() {
     let near = sites.start(0, plain().rdmas(&["a"]), &peers);
     let link = near.expect_link(1, State::Up, "");
     assert_eq!(link.transport, Some(Transport::Tcp));
-    assert!(link.reason.unwrap().contains("nothing has arrived"));
+    assert!(link.fallback.unwrap().contains("nothing has arrived"));
     converse(&mut near.adapter("a"), &mut far.adapter("b"));
     assert!(relays(&near).is_empty());
     run(&format!("ip {ROUTE_BACK}"), &[]);

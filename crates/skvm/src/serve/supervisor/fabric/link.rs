@@ -1,37 +1,22 @@
 //! The life of one link, from the end of its handshake.
 //!
-//! Both ends take the same steps, and at each they exchange one value: a [`Greeting`]; whether the
-//! link is wanted; an [`Offer`]; and, if both have a queue pair, whether it works.
+//! Both ends take the same steps, and at each they exchange one of the [`terms`](super::terms).
 
 use std::io;
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, OwnedFd};
 
-use serde::{Deserialize, Serialize};
 use skvm_control::config::Fabric;
 use skvm_control::fabric::Transport;
 use skvm_control::message::Reply;
 use skvm_control::order::Order;
 use skvm_fabric::Session;
-use skvm_fabric::verbs::{Endpoint, Wish};
+use skvm_fabric::verbs::Wish;
 
 use super::Supervisor;
-use super::roster::{Id, Peer, Serial, Way};
+use super::roster::{Peer, Serial, Way};
+use super::terms::{Consent, Greeting, Offer, Probe};
 use crate::serve::relay;
-
-#[derive(Serialize, Deserialize)]
-struct Greeting {
-    id: Id,
-    listen: Option<SocketAddr>,
-}
-
-#[derive(Serialize, Deserialize)]
-struct Offer {
-    /// A queue pair, or why there is none.
-    verbs: Result<Endpoint, String>,
-    /// Whether TCP will do otherwise.
-    tcp: bool,
-}
 
 impl Supervisor {
     /// Returns when the link has ended, or is not needed. `peer` is whom we have dialled, if we have.
@@ -83,7 +68,7 @@ impl Supervisor {
             None => ip.to_string(),
         };
         let decides = mesh.id < theirs.id;
-        if !decides && !session.exchange(&true)? {
+        if !decides && !session.exchange(&Consent { is_wanted: true })?.is_wanted {
             return Ok(None);
         }
         let mut state = mesh.state();
@@ -92,7 +77,7 @@ impl Supervisor {
         drop(state);
         if decides {
             // If this fails, so does the next step.
-            let _ = session.exchange(&is_wanted);
+            let _ = session.exchange(&Consent { is_wanted });
         }
         Ok(serial)
     }
@@ -145,19 +130,22 @@ impl Supervisor {
                 }),
         };
         let ours = Offer {
-            verbs: opened.as_ref().map(|it| it.0.clone()).map_err(Clone::clone),
+            verbs: opened.as_ref().ok().map(|it| it.0.clone()),
+            failure: opened.as_ref().err().cloned(),
             tcp: config.transport != Some(Transport::Verbs),
         };
         let theirs = session.exchange(&ours)?;
         let why = match (opened, theirs.verbs, relay) {
-            (Ok((endpoint, fds)), Ok(peer), Some(relay)) => {
-                let outcome = relay.connect(&peer);
-                match (session.exchange(&outcome)?, outcome) {
-                    (Ok(()), Ok(())) => return Ok((Way::verbs(endpoint.device), fds)),
-                    (there, here) => blame(here.err(), there.err()),
+            (Ok((endpoint, fds)), Some(peer), Some(relay)) => {
+                let here = Probe {
+                    failure: relay.connect(&peer).err(),
+                };
+                match (session.exchange(&here)?.failure, here.failure) {
+                    (None, None) => return Ok((Way::verbs(endpoint.device), fds)),
+                    (there, here) => blame(here, there),
                 }
             }
-            (here, there, _) => blame(here.err(), there.err()),
+            _ => blame(ours.failure, theirs.failure),
         };
         if !(ours.tcp && theirs.tcp) {
             let whose = if ours.tcp { "the peer's " } else { "" };

@@ -7,6 +7,7 @@ mod dialer;
 mod link;
 mod listener;
 mod roster;
+mod terms;
 
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;

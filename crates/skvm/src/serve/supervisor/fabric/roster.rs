@@ -111,7 +111,8 @@ impl Live {
             state: State::Up,
             transport: Some(way.transport),
             device: way.device.clone(),
-            reason: way.fallback.clone(),
+            reason: None,
+            fallback: way.fallback.clone(),
         })
     }
 }
@@ -300,6 +301,7 @@ impl Roster {
                 },
                 transport: None,
                 device: None,
+                fallback: None,
                 reason: host.failure.clone().filter(|_| !host.is_own),
             })
         };

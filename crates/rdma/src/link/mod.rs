@@ -1,9 +1,10 @@
 //! A link to another host. Lanes only queue messages; its own threads send, receive and respond.
 
-use std::collections::HashMap;
+mod outbox;
+
 use std::collections::hash_map::Entry;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 use std::{io, thread};
@@ -11,6 +12,8 @@ use std::{io, thread};
 use skvm_iocore::lock;
 use skvm_vring::Span;
 
+use self::outbox::{Outbox, cost};
+use crate::adapter::Adapter;
 use crate::fabric::{Address, Fabric};
 use crate::port::Port;
 use crate::request::{Answer, End, Operation, Payload, Request};
@@ -19,13 +22,10 @@ use crate::wire::{Message, Ticket, VERSION};
 
 /// The bytes that one device may have in flight, so that none can fill the link ahead of the others.
 const WINDOW: usize = 1 << 20;
-/// What a slice counts for besides its bytes.
-const SLICE_COST: usize = 1024;
-/// With this much unsent, what no request depends on is left out. With the second, the other host is taken
-/// to have stopped reading: a thousand devices' windows are less.
-const CROWDED: usize = 16 << 20;
+/// With this much memory unsent, the other host is taken to have stopped reading: a thousand devices'
+/// windows are less.
 const HOPELESS: usize = 2 << 30;
-/// A link breaks when nothing has come for this many beats.
+/// A link breaks when nothing has come for this many beats, or no answer though one was due.
 const BEAT: Duration = Duration::from_secs(1);
 const SILENT_BEATS: u32 = 5;
 /// How many sent messages are kept for their memory.
@@ -40,24 +40,13 @@ pub(crate) struct Reply {
     pub(crate) data: Vec<u8>,
 }
 
-#[derive(Default)]
-struct Outbox {
-    messages: Vec<Vec<u8>>,
-    len: usize,
-    /// Addresses that have come or gone. Each is there once, however often a guest changes its mind.
-    claims: HashMap<Address, bool>,
-    /// By port.
-    in_flight: HashMap<u64, usize>,
-    spare: Vec<Vec<u8>>,
-    is_awaited: bool,
-    is_closed: bool,
-}
-
 pub(crate) struct Link {
     transport: Arc<dyn Transport>,
     outbox: Mutex<Outbox>,
     filled: Condvar,
     has_heard: AtomicBool,
+    /// How many addresses the other host has. Changed under the fabric's lock.
+    pub(crate) claims: AtomicUsize,
 }
 
 impl Link {
@@ -67,6 +56,7 @@ impl Link {
             outbox: Mutex::default(),
             filled: Condvar::new(),
             has_heard: AtomicBool::new(false),
+            claims: AtomicUsize::new(0),
         })
     }
 
@@ -144,11 +134,7 @@ impl Link {
     /// Says that the end `gone` of a connection is no more.
     pub(crate) fn sever(&self, network: &Arc<str>, gone: End, other: End) {
         let bytes = self.encode(&Message::Sever(network.clone(), gone, other));
-        self.queue(|outbox| {
-            if outbox.len < CROWDED {
-                outbox.push(bytes);
-            }
-        });
+        self.queue(|outbox| outbox.push(bytes));
     }
 
     fn encode(&self, message: &Message) -> Vec<u8> {
@@ -162,6 +148,11 @@ impl Link {
     fn queue(&self, change: impl FnOnce(&mut Outbox)) -> bool {
         let mut outbox = lock(&self.outbox);
         if outbox.is_closed {
+            return false;
+        }
+        if outbox.len >= HOPELESS {
+            drop(outbox);
+            self.close();
             return false;
         }
         change(&mut outbox);
@@ -194,19 +185,19 @@ impl Link {
             );
             outbox.len = 0;
             drop(outbox);
-            batch.extend(
-                claims
-                    .into_iter()
-                    .map(|(address, is_here)| self.encode(&Message::Claim(address, is_here))),
-            );
-            batch.extend(messages);
+            // An address comes before what is sent from it, and goes after.
+            let news = |wanted| {
+                let claims = claims.iter().filter(move |it| *it.1 == wanted);
+                claims.map(move |it| self.encode(&Message::Claim(it.0.clone(), wanted)))
+            };
+            batch.extend(news(true).chain(messages).chain(news(false)));
         }
         self.close();
     }
 
     fn beat(&self) {
         let mut silent = 0;
-        while silent < SILENT_BEATS && lock(&self.outbox).len < HOPELESS {
+        while silent < SILENT_BEATS && !lock(&self.outbox).is_neglected() {
             let beat = self.encode(&Message::Beat);
             if !self.queue(|outbox| outbox.push(beat)) {
                 return;
@@ -246,32 +237,43 @@ impl Link {
                 self.respond(fabric, network, ticket, &request, data)
             }
             (Message::Answer(ticket, answer), data) => {
-                if let Entry::Occupied(mut len) = lock(&self.outbox).in_flight.entry(ticket.port) {
-                    match len.get().saturating_sub(cost(ticket)) {
-                        0 => drop(len.remove()),
-                        rest => drop(len.insert(rest)),
-                    }
-                    // An answer that nothing waits for must not pile up.
-                } else {
+                // An answer that nothing waits for must not pile up.
+                if !lock(&self.outbox).settle(ticket) {
                     return Some(());
                 }
-                let reply = Reply {
+                let mut reply = Reply {
                     queue_pair: ticket.queue_pair,
                     round: ticket.round,
                     answer,
                     data: data.to_vec(),
                 };
                 if let Some(port) = fabric.port(ticket.port) {
-                    port.visit(|adapter| adapter.session.replies.push_back(reply));
+                    port.visit(|adapter| {
+                        // No window has the round 0, so the answer then only makes room.
+                        if self.carries(adapter, ticket.queue_pair) == Some(false) {
+                            reply.round = 0;
+                        }
+                        adapter.session.replies.push_back(reply);
+                    });
                 }
             }
             (Message::Sever(network, gone, other), _) => {
+                let is_theirs = fabric.is_beyond(self, &(network.clone(), gone.gid));
                 if let Some(port) = fabric.local(&(network, other.gid)) {
-                    port.visit(|adapter| adapter.sever(other, gone));
+                    port.visit(|adapter| {
+                        if self.carries(adapter, other.queue_pair).unwrap_or(is_theirs) {
+                            adapter.sever(other, gone);
+                        }
+                    });
                 }
             }
         }
         Some(())
+    }
+
+    /// Whether the connection of the queue pair `number` goes over this link, if its route is known.
+    fn carries(&self, adapter: &mut Adapter, number: u32) -> Option<bool> {
+        Some(adapter.session.find(number)?.life.route.as_ref()?.is(self))
     }
 
     fn respond(
@@ -297,22 +299,12 @@ impl Link {
         };
         let answer = port.map_or(Answer::Unheard, respond);
         if answer != Answer::Done(0) {
-            bytes.clear();
+            // A read that is refused must not keep its room.
+            bytes = Vec::new();
             Message::Answer(ticket, answer).encode(&mut bytes);
         }
         self.queue(|outbox| outbox.push(bytes));
     }
-}
-
-impl Outbox {
-    fn push(&mut self, message: Vec<u8>) {
-        self.len += message.len();
-        self.messages.push(message);
-    }
-}
-
-fn cost(ticket: Ticket) -> usize {
-    ticket.len as usize + SLICE_COST
 }
 
 /// Appends `len` zeroes, and returns them.
