@@ -89,6 +89,12 @@ impl Session {
         }
     }
 
+    /// Has each connection from `gid` show again that the address is ours.
+    pub(crate) fn forget_routes(&mut self, gid: Gid) {
+        let pairs = self.queue_pairs.iter_mut().filter(|it| it.life.gid == gid);
+        pairs.for_each(|pair| pair.life.route = None);
+    }
+
     /// Replaces its alarm.
     pub(crate) fn set_alarm(&mut self, index: u32, alarm: Option<Instant>) {
         if let Some(pair) = self.queue_pairs.get_mut(index) {
@@ -134,10 +140,27 @@ impl Adapter {
         let Some(cq) = self.session.cqs.get_mut(handle) else {
             return;
         };
-        if let Some(event) = cq.push(&self.memory, number, completion) {
+        let event = cq.push(&self.memory, number, completion);
+        if let Some(event) = event {
             self.events.raise(event, handle);
         }
-        if cq.has_overflowed {
+        if event == Some(Event::Overflow) {
+            self.fail_users(handle);
+        } else if cq.has_overflowed {
+            self.fail(number, Some(Event::Fatal));
+        }
+    }
+
+    /// Fails each queue pair that uses the completion queue `handle`, unless it is in its reset state.
+    #[cold]
+    fn fail_users(&mut self, handle: u32) {
+        let pairs = self
+            .session
+            .queue_pairs
+            .iter()
+            .filter(|it| it.state != State::Reset);
+        let users = pairs.filter(|it| it.send_cq == handle || it.receive_cq == handle);
+        for number in Vec::from_iter(users.map(|it| it.number)) {
             self.fail(number, Some(Event::Fatal));
         }
     }

@@ -14,7 +14,7 @@ use crate::completions::{self, CompletionQueue};
 use crate::port::Port;
 use crate::queue_pair::{Attributes, Life, Receives, State, index_of};
 use crate::request::End;
-use crate::work_ring::WorkRing;
+use crate::work_ring::{PRODUCER, WorkRing};
 
 pub(crate) const HELLO: u64 = 1;
 const PING: u64 = 2;
@@ -114,12 +114,7 @@ impl Adapter {
             DELETE_GID => {
                 let gid = session.gids.take(&words.gid()).ok_or(Errno::INVAL)?;
                 port.fabric.release(port, gid);
-                // So that each must show again that the address is ours.
-                let its_pairs = session
-                    .queue_pairs
-                    .iter_mut()
-                    .filter(|it| it.life.gid == gid);
-                its_pairs.for_each(|pair| pair.life.route = None);
+                session.forget_routes(gid);
                 Ok(None)
             }
             CREATE_PD => session.domains.insert(|_| 0).ok_or(Errno::NOMEM).map(Some),
@@ -202,6 +197,9 @@ impl Adapter {
                 (pair.life.gid, pair.life.peer, pair.life.expected_psn) = (gid, peer, receive_psn);
                 // So that it hears of a broken link, even if it never sends.
                 pair.life.route = port.route(gid, peer.gid);
+            }
+            (State::SendError, _) => {
+                pair.life.window.doomed = pair.sends.look(&self.memory, PRODUCER)
             }
             (State::ReadyToReceive, _) => pair.life.window.psn = send_psn,
             _ => {}
