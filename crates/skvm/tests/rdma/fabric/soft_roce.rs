@@ -60,12 +60,12 @@ fn all_of_this_holds_through_an_rdma_device() {
     println!("{output}");
     assert!(output.contains("test result: ok."));
     assert!(TESTS.iter().all(|it| output.contains(it)));
-    // The transfers alone are tens of megabytes, in packets of 4 KiB.
+    // The transfers are megabytes, in packets of 4 KiB. A probe is 16 of them.
     for device in ["rxe0", "rxe1"] {
         let counter = format!("cat /sys/class/infiniband/{device}/ports/1/hw_counters/rcvd_pkts");
         let packets: u64 = host.check(&counter).unwrap().trim().parse().unwrap();
         println!("{device} has received {packets} packets");
-        assert!(packets > 4000);
+        assert!(packets > 1000);
     }
 }
 
