@@ -48,6 +48,8 @@ pub(crate) struct Session {
     pub(crate) starved: BTreeSet<u32>,
     /// What links have brought back.
     pub(crate) replies: VecDeque<Reply>,
+    /// The requests that have been flushed, and that no turn has paid for yet.
+    pub(crate) flushed: u64,
 }
 
 impl Session {
@@ -67,6 +69,7 @@ impl Session {
             alarms: BTreeSet::new(),
             starved: BTreeSet::new(),
             replies: VecDeque::new(),
+            flushed: 0,
         }
     }
 
@@ -84,6 +87,12 @@ impl Session {
         {
             self.ready.push_back(index);
         }
+    }
+
+    /// Has each connection from `gid` show again that the address is ours.
+    pub(crate) fn forget_routes(&mut self, gid: Gid) {
+        let pairs = self.queue_pairs.iter_mut().filter(|it| it.life.gid == gid);
+        pairs.for_each(|pair| pair.life.route = None);
     }
 
     /// Replaces its alarm.
@@ -131,10 +140,27 @@ impl Adapter {
         let Some(cq) = self.session.cqs.get_mut(handle) else {
             return;
         };
-        if let Some(event) = cq.push(&self.memory, number, completion) {
+        let event = cq.push(&self.memory, number, completion);
+        if let Some(event) = event {
             self.events.raise(event, handle);
         }
-        if cq.has_overflowed {
+        if event == Some(Event::Overflow) {
+            self.fail_users(handle);
+        } else if cq.has_overflowed {
+            self.fail(number, Some(Event::Fatal));
+        }
+    }
+
+    /// Fails each queue pair that uses the completion queue `handle`, unless it is in its reset state.
+    #[cold]
+    fn fail_users(&mut self, handle: u32) {
+        let pairs = self
+            .session
+            .queue_pairs
+            .iter()
+            .filter(|it| it.state != State::Reset);
+        let users = pairs.filter(|it| it.send_cq == handle || it.receive_cq == handle);
+        for number in Vec::from_iter(users.map(|it| it.number)) {
             self.fail(number, Some(Event::Fatal));
         }
     }
@@ -169,10 +195,13 @@ impl Adapter {
         }
     }
 
-    /// Fails each connection over `link`.
-    pub(crate) fn sever_all(&mut self, link: &Link) {
+    /// Fails each connection over `link`, and each that has no route yet to an address that `is_lost` with it.
+    pub(crate) fn sever_all(&mut self, link: &Link, is_lost: impl Fn(Gid) -> bool) {
         let pairs = self.session.queue_pairs.iter();
-        let on_it = pairs.filter(|pair| pair.life.route.as_ref().is_some_and(|it| it.is(link)));
+        let on_it = pairs.filter(|pair| match &pair.life.route {
+            Some(route) => route.is(link),
+            None => is_lost(pair.life.peer.gid),
+        });
         for (own, peer) in Vec::from_iter(on_it.map(|pair| (pair.end(), pair.life.peer))) {
             self.sever(own, peer);
         }

@@ -1,7 +1,8 @@
 //! Who has which address, on this host and beyond its links.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard, Weak};
 
 use crate::abi::Gid;
@@ -9,6 +10,10 @@ use crate::link::Link;
 use crate::port::Port;
 use crate::transport::Transport;
 
+/// The most links. Each has three threads.
+const MAX_LINKS: usize = 512;
+/// The most addresses of one other host: 64 for each device that it can have.
+const MAX_CLAIMS_OF_LINK: usize = 1 << 18;
 /// The most addresses of other hosts: as many as 16 full ones have.
 const MAX_REMOTE_CLAIMS: usize = 4 << 20;
 
@@ -33,7 +38,7 @@ impl Route {
 
 #[derive(Default)]
 struct Directory {
-    /// All who want each address, in the order of their asking. The first has it.
+    /// All who want each address, by rank and then in the order of their asking. The first has it.
     claims: HashMap<Address, Vec<Route>>,
     ports: HashMap<u64, Arc<Port>>,
     links: Vec<Arc<Link>>,
@@ -70,6 +75,12 @@ impl Fabric {
     pub fn attach(self: &Arc<Self>, transport: Arc<dyn Transport>) -> io::Result<()> {
         let link = Link::new(transport);
         let mut directory = self.write();
+        if directory.links.len() >= MAX_LINKS {
+            link.close();
+            return Err(io::Error::other(format!(
+                "this host has {MAX_LINKS} links already"
+            )));
+        }
         for address in directory.claims.keys() {
             if let Some(Route::Local(_)) = directory.holder(address) {
                 link.announce(address, true);
@@ -89,14 +100,19 @@ impl Fabric {
             .claims
             .iter()
             .filter(|(_, claims)| claims.iter().any(|it| it.is(link)));
+        let mut lost = HashSet::new();
         for address in Vec::from_iter(claims.map(|(address, _)| address.clone())) {
+            if directory.holder(&address).is_some_and(|it| it.is(link)) {
+                lost.insert(address.clone());
+            }
             directory.change(&address, |claims| claims.retain(|it| !it.is(link)));
         }
         let ports = Vec::from_iter(directory.ports.values().cloned());
         drop(directory);
-        ports
-            .iter()
-            .for_each(|port| port.visit(|it| it.sever_all(link)));
+        for port in ports {
+            let is_lost = |gid| lost.contains(&(port.options.network.clone(), gid));
+            port.visit(|it| it.sever_all(link, is_lost));
+        }
     }
 
     pub(crate) fn join(&self, port: &Arc<Port>) {
@@ -112,11 +128,25 @@ impl Fabric {
     }
 
     pub(crate) fn claim(&self, port: &Port, gid: Gid) {
-        if port.options.allows(gid) {
-            let address = (port.options.network.clone(), gid);
-            self.write().change(&address, |claims| {
-                claims.push(Route::Local(port.this.clone()))
-            });
+        if !port.options.allows(gid) {
+            return;
+        }
+        // A device that the operator has given the address goes before any that merely took it.
+        let outranked = |claim: &Route| match claim {
+            Route::Local(other) if !port.options.addresses.is_empty() => {
+                other.upgrade().filter(|it| it.options.addresses.is_empty())
+            }
+            _ => None,
+        };
+        let (address, mut ousted) = ((port.options.network.clone(), gid), None);
+        self.write().change(&address, |claims| {
+            ousted = claims.first().and_then(outranked);
+            let at = claims.iter().position(|it| outranked(it).is_some());
+            claims.insert(at.unwrap_or(claims.len()), Route::Local(port.this.clone()));
+        });
+        // Our own adapter is locked. That is safe, as one without a list never locks another's.
+        if let Some(other) = ousted {
+            other.visit(|it| it.session.forget_routes(gid));
         }
     }
 
@@ -129,14 +159,26 @@ impl Fabric {
     /// Notes that the host beyond `link` has `address` now, or no longer.
     pub(crate) fn hear(&self, link: &Arc<Link>, address: &Address, is_there: bool) {
         let mut directory = self.write();
-        let has_room = directory.claims.len() < MAX_REMOTE_CLAIMS;
-        directory.change(address, |claims| match is_there {
-            true if has_room && !claims.iter().any(|it| it.is(link)) => {
-                claims.push(Route::Remote(link.clone()))
+        let count = link.claims.load(Relaxed);
+        let has_room = count < MAX_CLAIMS_OF_LINK && directory.claims.len() < MAX_REMOTE_CLAIMS;
+        directory.change(address, |claims| {
+            match (is_there, claims.iter().position(|it| it.is(link))) {
+                (true, None) if has_room => {
+                    claims.push(Route::Remote(link.clone()));
+                    link.claims.store(count + 1, Relaxed);
+                }
+                (false, Some(at)) => {
+                    claims.remove(at);
+                    link.claims.store(count - 1, Relaxed);
+                }
+                _ => {}
             }
-            true => {}
-            false => claims.retain(|it| !it.is(link)),
         });
+    }
+
+    /// Whether the host beyond `link` has `address`.
+    pub(crate) fn is_beyond(&self, link: &Link, address: &Address) -> bool {
+        self.read().holder(address).is_some_and(|it| it.is(link))
     }
 
     /// The way from `port` to `to`, if that port has the address `from`.

@@ -9,6 +9,7 @@ use crate::adapter::Adapter;
 use crate::completions::{Completion, opcode};
 use crate::fabric::Route;
 use crate::link::Link;
+use crate::port::Port;
 use crate::queue_pair::{Receives, State, index_of};
 use crate::regions::{Claim, Piece, total_len};
 use crate::request::{Answer, Marking, Operation, Payload, Request, Target};
@@ -21,6 +22,7 @@ impl Adapter {
     #[inline]
     pub(crate) fn respond(
         &mut self,
+        port: &Port,
         request: &Request,
         payload: Payload<'_, '_>,
         link: Option<&Arc<Link>>,
@@ -41,7 +43,12 @@ impl Adapter {
             return Answer::Unheard;
         }
         if pair.life.route.is_none() {
-            pair.life.route = link.map(|link| Route::Remote(link.clone()));
+            // The sender may go by a route from the time when this address was ours.
+            let back = link.map(|link| Route::Remote(link.clone()));
+            pair.life.route = back.or_else(|| port.route(request.to.gid, request.from.gid));
+            if pair.life.route.is_none() {
+                return Answer::Unheard;
+            }
         }
         if pair.state == State::ReadyToReceive
             && !std::mem::replace(&mut pair.life.is_established, true)
@@ -228,7 +235,10 @@ impl Adapter {
                 return Err(Answer::NotReady(pair.attributes.rnr_timer));
             }
             pair.life.receiving = Some(ring.receive(memory));
-            ring.advance(memory, CONSUMER, 1);
+            // A request stays in a queue pair's own ring, where its driver can flush it if we die.
+            if shared.is_some() {
+                ring.advance(memory, CONSUMER, 1);
+            }
             if let Some((handle, limit)) = shared
                 && ring.lead() < *limit
                 && ring.look(memory, PRODUCER) < *limit
@@ -284,6 +294,9 @@ impl Adapter {
         let Some(id) = pair.life.receiving.take().map(|receive| receive.id) else {
             return;
         };
+        if let Receives::Own(ring) = &mut pair.receives {
+            ring.advance(&self.memory, CONSUMER, 1);
+        }
         let mut completion = Completion::new(id, status, opcode);
         if status == Status::Success {
             completion = Completion {

@@ -21,6 +21,7 @@ impl Adapter {
                 return self.rest(number);
             };
             self.complete(number, cq, &completion);
+            self.session.flushed += 1;
         }
         self.session.schedule(index);
     }
@@ -29,6 +30,9 @@ impl Adapter {
     fn take_any(&mut self, number: u32) -> Option<(u32, Completion)> {
         let (pair, memory) = (self.session.find(number)?, &*self.memory);
         let window = &mut pair.life.window;
+        if pair.state == State::ReadyToSend {
+            window.doomed = window.doomed.checked_sub(1)?;
+        }
         let status = window.verdict.take().unwrap_or(Status::Flushed);
         (window.next, window.done) = ((0, 0), 0);
         let send = window
@@ -49,13 +53,13 @@ impl Adapter {
             return None;
         }
         let id = match (pair.life.receiving.take(), &mut pair.receives) {
-            (Some(held), _) => held.id,
-            (None, Receives::Own(ring)) => {
-                let id = ring.has_more_than(memory, 0).then(|| ring.id(memory))?;
+            (held, Receives::Own(ring)) => {
+                let oldest = || ring.has_more_than(memory, 0).then(|| ring.id(memory));
+                let id = held.map(|held| held.id).or_else(oldest)?;
                 ring.advance(memory, CONSUMER, 1);
                 id
             }
-            (None, Receives::Shared(_)) => return None,
+            (held, Receives::Shared(_)) => held?.id,
         };
         window.pause = Duration::ZERO;
         Some((
