@@ -21,7 +21,7 @@ rdma_guests=(
     make:make :libelf1 :ibverbs-providers ibv_devinfo:ibverbs-utils rping:rdmacm-utils
     ib_write_bw:perftest rdma:iproute2
 )
-rdma_guest_tests=(nc.traditional:netcat-traditional dkms:dkms :python3-pyverbs)
+rdma_guest_tests=(nc.traditional:netcat-traditional dkms:dkms :python3-pyverbs :libibverbs-dev)
 peers=(dpdk-testpmd:dpdk-dev qemu-storage-daemon:qemu-system-common fio:fio taskset:util-linux ip:iproute2)
 tests=(
     qemu-io:qemu-utils strace:strace mke2fs:e2fsprogs losetup:mount

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Packs a built skvm into a Debian package, and prints that file's path.
+# Packs the source of the guests' driver and a built skvm into a Debian package each, and prints
+# those files' paths.
 # DEB_VERSION and DEB_MAINTAINER replace those fields; SOURCE_DATE_EPOCH replaces the commit's date.
 set -euo pipefail
 umask 022
@@ -21,14 +22,12 @@ export SOURCE_DATE_EPOCH
 
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-root=$scratch/debian/skvm
-share=$root/usr/share
-doc=$share/doc/skvm
 
 # Prints the template $1, with its fields filled in.
 fill() {
     local text
     text=$(<"$1")
+    text=${text//@PACKAGE@/"${root##*/}"}
     text=${text//@VERSION@/"$version"}
     text=${text//@ARCHITECTURE@/"$architecture"}
     text=${text//@MAINTAINER@/"$maintainer"}
@@ -58,6 +57,31 @@ third_party() {
         done
 }
 
+# Packs $root with the control file of the template $1, for the architecture $2.
+pack() {
+    local package=$folder/${root##*/}_${version}_$2.deb
+    size=$(du -sk --apparent-size --exclude=DEBIAN "$root" | cut -f 1)
+    fill "$1" >"$root/DEBIAN/control"
+    (cd "$root" && find usr -type f -print0 | LC_ALL=C sort -z | xargs -0 md5sum >DEBIAN/md5sums)
+    dpkg-deb --root-owner-group --build "$root" "$package" >/dev/null
+    echo "$package"
+}
+
+root=$scratch/debian/skvm-rdma-dkms
+doc=$root/usr/share/doc/skvm-rdma-dkms
+source=$root/usr/src/skvm-rdma-$version
+install -D -m 644 -t "$source" guest/rdma/{Kbuild,*.[ch]}
+sed "s/^PACKAGE_VERSION=.*/PACKAGE_VERSION=\"$version\"/" guest/rdma/dkms.conf >"$source/dkms.conf"
+install -D -m 644 -t "$doc" docs/rdma-guest.md packaging/deb/dkms/copyright
+fill packaging/deb/changelog.in | gzip -9n >"$doc/changelog.gz"
+for script in postinst prerm; do
+    fill "packaging/deb/dkms/$script" | install -D /dev/stdin "$root/DEBIAN/$script"
+done
+pack packaging/deb/dkms/control.in all
+
+root=$scratch/debian/skvm
+share=$root/usr/share
+doc=$share/doc/skvm
 install -D "$program" "$root/usr/bin/skvm"
 strip --remove-section=.comment --remove-section=.note "$root/usr/bin/skvm"
 install -D -t "$root/usr/libexec/skvm" packaging/deb/upgrade-instances
@@ -87,10 +111,4 @@ touch "$scratch/debian/control"
 install -D -t "$root/DEBIAN" packaging/deb/{postinst,prerm,postrm}
 libraries=$(cd "$scratch" && dpkg-shlibdeps -O "$root/usr/bin/skvm")
 libraries=${libraries#shlibs:Depends=}
-size=$(du -sk --apparent-size --exclude=DEBIAN "$root" | cut -f 1)
-fill packaging/deb/control.in >"$root/DEBIAN/control"
-(cd "$root" && find usr -type f -print0 | LC_ALL=C sort -z | xargs -0 md5sum >DEBIAN/md5sums)
-
-package=$folder/skvm_${version}_$architecture.deb
-dpkg-deb --root-owner-group --build "$root" "$package" >/dev/null
-echo "$package"
+pack packaging/deb/control.in "$architecture"

@@ -29,6 +29,14 @@ impl Deb {
         Self::unpack(&printed, tempfile::tempdir().unwrap())
     }
 
+    /// The package of the guests' driver, which was built beside this one.
+    pub fn driver(&self, version: &str) -> Self {
+        let file = self
+            .file
+            .with_file_name(format!("skvm-rdma-dkms_{version}_all.deb"));
+        Self::unpack(file.to_str().unwrap(), tempfile::tempdir().unwrap())
+    }
+
     /// The last line that the build has `printed` is its file.
     fn unpack(printed: &str, folder: TempDir) -> Self {
         let file = printed.lines().last().unwrap().into();

@@ -12,6 +12,7 @@ mod scribe;
 
 // The tests, by feature.
 mod contents;
+mod dkms;
 mod elsewhere;
 mod hook;
 mod notify;
