@@ -4,6 +4,7 @@
 
 #define MAX_TIMER	31
 #define MAX_RETRIES	7
+#define QP_NUMBER_MASK	0xffffff
 
 static int check_creation(const struct ib_qp_init_attr *init, struct ib_udata *udata)
 {
@@ -147,9 +148,10 @@ static void merge(struct ib_qp_attr *into, const struct ib_qp_attr *from, int ma
 	TAKE(IB_QP_MAX_QP_RD_ATOMIC, max_rd_atomic);
 	TAKE(IB_QP_MAX_DEST_RD_ATOMIC, max_dest_rd_atomic);
 #undef TAKE
-	/* Programs do pass more than the three bits that an adapter keeps. */
+	/* Programs do pass more bits than an adapter keeps. */
 	into->retry_cnt = min_t(u8, into->retry_cnt, MAX_RETRIES);
 	into->rnr_retry = min_t(u8, into->rnr_retry, MAX_RETRIES);
+	into->dest_qp_num &= QP_NUMBER_MASK;
 	/* We hold no reference to it. */
 	into->ah_attr.grh.sgid_attr = NULL;
 }
