@@ -10,6 +10,7 @@ mod migration;
 mod network;
 mod pair;
 mod qcow2;
+mod rdma;
 #[path = "../daemon/root.rs"]
 #[expect(dead_code, reason = "only its namespaces are used here")]
 mod root;

@@ -34,7 +34,7 @@ fn set_pace(guest: &mut Guest, bytes_per_second: u32, downtime_ms: u32) {
     guest.qmp("migrate-set-parameters", pace).unwrap();
 }
 
-fn await_migration(guest: &mut Guest, reached: impl Fn(&Value) -> bool) {
+pub fn await_migration(guest: &mut Guest, reached: impl Fn(&Value) -> bool) {
     let deadline = Instant::now() + Duration::from_secs(120);
     loop {
         let state = guest.qmp("query-migrate", json!({})).unwrap();

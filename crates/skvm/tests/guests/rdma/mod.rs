@@ -1,0 +1,7 @@
+//! The vRDMA device under our driver, driven by Debian's own programs.
+
+mod driver;
+mod guards;
+mod mishaps;
+mod pair;
+mod programs;
