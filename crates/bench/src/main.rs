@@ -14,6 +14,7 @@ mod machine;
 mod modelled;
 mod net;
 mod pairs;
+mod rdma_guests;
 mod receive;
 mod report;
 mod restart;

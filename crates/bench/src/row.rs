@@ -15,6 +15,7 @@ use crate::live::Live;
 use crate::modelled::Modelled;
 use crate::net::{self, SHORTEST, Traffic};
 use crate::pairs::{self, Comparison, Race, Side};
+use crate::rdma_guests;
 use crate::receive::{self, Receiver, Route};
 use crate::restart::Restart;
 
@@ -29,6 +30,7 @@ pub enum Row {
     Disk(Reads),
     Idle,
     Demo,
+    RdmaGuests,
     Memory { io_cores: usize },
     Crowd(Crowd),
     Restart(Restart),
@@ -86,6 +88,7 @@ impl Row {
         rows.extend(Crowd::all().map(Self::Crowd));
         rows.extend(Restart::all().map(Self::Restart));
         rows.push(Self::Demo);
+        rows.push(Self::RdmaGuests);
         rows.extend(Live::all().map(Self::Live));
         rows.extend(Modelled::all().map(Self::Modelled));
         rows
@@ -119,6 +122,7 @@ impl Row {
             Self::Live(it) => it.name().to_owned(),
             Self::Modelled(it) => it.name(),
             Self::Demo => "demo".to_owned(),
+            Self::RdmaGuests => "rdma-guests".to_owned(),
             Self::Idle => "idle".to_owned(),
             Self::Memory { io_cores: 0 } => "memory-threads".to_owned(),
             Self::Memory { .. } => "memory-core".to_owned(),
@@ -138,6 +142,7 @@ impl Row {
             Self::Live(it) => it.work().to_owned(),
             Self::Modelled(it) => it.work(),
             Self::Demo => "`skvm demo`, from start to end".to_owned(),
+            Self::RdmaGuests => rdma_guests::work(),
             Self::Idle => format!("{SILENT_GUESTS} guests attached and silent"),
             Self::Memory { io_cores: 0 } => format!("Own memory, {DEVICES} devices, a thread each"),
             Self::Memory { .. } => format!("Own memory, {DEVICES} devices, one I/O core"),
@@ -149,6 +154,7 @@ impl Row {
             Self::Net(_) | Self::Idle => Some("DPDK"),
             Self::Receive(_) => Some(Route::Tap.words()),
             Self::Demo | Self::Restart(_) => None,
+            Self::RdmaGuests => Some("soft-RoCE"),
             Self::Disk(Reads { direct: false, .. }) => Some(STORAGE_DAEMON),
             Self::Disk(_) => Some(FIO),
             Self::Memory { .. } | Self::Modelled(_) => None,
@@ -163,6 +169,7 @@ impl Row {
             Self::Disk(_) => "reads/s",
             Self::Idle => "% of a core",
             Self::Demo => "s",
+            Self::RdmaGuests => "writes/s",
             Self::Restart(_) => "ms",
             Self::Memory { .. } => "MiB",
             Self::Crowd(it) => it.unit(),
@@ -183,6 +190,7 @@ impl Row {
             Self::Disk(Reads { direct: false, .. }) => Target::Ratio(1.5),
             Self::Disk(_) => Target::Ratio(0.9),
             Self::Demo => Target::Under(120.0, self.unit()),
+            Self::RdmaGuests => Target::Ratio(20.0),
             Self::Idle => Target::Under(1.0, self.unit()),
             Self::Memory { .. } => Target::Under(64.0, self.unit()),
             Self::Crowd(it) => it.target(),
@@ -198,6 +206,7 @@ impl Row {
             Self::Receive(_)
                 | Self::Disk(_)
                 | Self::Demo
+                | Self::RdmaGuests
                 | Self::Restart(_)
                 | Self::Crowd(Crowd::Start | Crowd::Add)
                 | Self::Live(_)
@@ -243,6 +252,7 @@ impl Row {
             Self::Live(it) => it.measure(bench),
             Self::Modelled(it) => it.measure(bench),
             Self::Demo => demo::seconds(bench).map(|skvm| Figures::Cost { skvm, peer: None }),
+            Self::RdmaGuests => rdma_guests::measure(bench),
             Self::Idle => footprint::idle(bench).map(|[skvm, peer]| Figures::Cost {
                 skvm,
                 peer: Some(peer),
