@@ -283,3 +283,27 @@ fn a_missing_package_is_named() {
     demo.command.env("PATH", demo.scratch.path());
     assert_failed(&demo.run(), "apt-get install qemu-system-x86");
 }
+
+#[test]
+#[ignore = "slow: runs perftest 24 times"]
+fn the_rdma_demo_reports_both_tables_and_leaves_nothing() {
+    let mut demo = Demo::emulated();
+    demo.command.args(["rdma", "--json"]);
+    let output = demo.run();
+    assert!(output.status.success(), "{output:?}");
+    let report: Value = serde_json::from_slice(&output.stdout).unwrap();
+    assert_eq!(report["schema"], 1);
+    assert_eq!(report["driver"], "emulated");
+    assert_eq!(report["scheduler_bound"], cpu::allowed().unwrap().len() < 3);
+    for (table, figure) in [
+        ("bandwidth", "bytes_per_second"),
+        ("latency", "typical_seconds"),
+    ] {
+        let rows = report[table].as_array().unwrap();
+        assert_eq!(rows.len(), 12, "{report}");
+        for (row, power) in rows.iter().zip(5..) {
+            assert_eq!(row["bytes"], 1 << power);
+            assert!(row[figure].as_f64().unwrap() > 0.0, "{row}");
+        }
+    }
+}

@@ -3,9 +3,14 @@
 mod io;
 mod janitor;
 mod progress;
+mod rdma;
+mod rdma_report;
 mod report;
 
+use std::fmt::Display;
+
 use clap::ValueEnum;
+use serde::Serialize;
 
 use crate::failure::Failure;
 use crate::output;
@@ -15,6 +20,9 @@ use crate::output;
 /// Two stock Linux guests boot under this machine's QEMU, with their NICs and disks on one
 /// polling I/O core. They ping, stream TCP and write their disks, and verify every byte. Then
 /// synthetic front ends drive the same core flat out, which emulated guests cannot.
+///
+/// `skvm demo rdma` builds the guests' vRDMA driver instead, and runs ib_write_bw and
+/// ib_write_lat between them. That also needs make, gcc, perftest and rdma-core's programs.
 ///
 /// It needs QEMU and busybox, but no root and no config. The first run downloads the
 /// distribution's kernel to ~/.cache/skvm; nothing else is left behind, even after Ctrl-C.
@@ -36,6 +44,8 @@ pub struct Command {
 enum Subject {
     /// Network and disks on a polling I/O core
     Io,
+    /// RDMA between two guests, with the distribution's perftest
+    Rdma,
 }
 
 impl Command {
@@ -44,10 +54,13 @@ impl Command {
         if !self.watched {
             return janitor::run_watched();
         }
-        let report = match self.subject {
-            Subject::Io => io::run(),
-        };
-        let report = report.map_err(Failure::failed)?;
+        match self.subject {
+            Subject::Io => self.show(io::run().map_err(Failure::failed)?),
+            Subject::Rdma => self.show(rdma::run().map_err(Failure::failed)?),
+        }
+    }
+
+    fn show(&self, report: impl Serialize + Display) -> Result<(), Failure> {
         if self.json {
             output::print_json(&report)
         } else {
