@@ -5,3 +5,4 @@ mod guards;
 mod mishaps;
 mod pair;
 mod programs;
+mod pyverbs;
