@@ -99,7 +99,7 @@ int main(void)
 {
 	MUST(!setuid(65534));
 	struct program one = open_device(), other = open_device();
-	void *constant = mmap(NULL, PAGE, PROT_READ, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	void *constant = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	printf("send its own memory: %s\n", send_from(&one, one.mr, one.ah));
 	printf("send another's memory: %s\n", send_from(&one, other.mr, one.ah));
