@@ -211,7 +211,9 @@ impl RdmaLane {
         let is_datagram = matches!(request.operation, Operation::Datagram { .. });
         let is_on_its_way = match &slice.route {
             Some(Route::Local(peer)) => match peer.upgrade() {
-                Some(peer) => return Some(peer.visit(|it| it.respond(request, payload, None))),
+                Some(peer) => {
+                    return Some(peer.visit(|it| it.respond(&peer, request, payload, None)));
+                }
                 None => false,
             },
             Some(Route::Remote(link)) => link.ask(
@@ -255,6 +257,7 @@ impl RdmaLane {
                 Parcel::default(),
             );
             let Some(slice) = adapter.step(port, index, most, (memory, &mut parcel)) else {
+                work.operations += std::mem::take(&mut adapter.session.flushed);
                 self.watch(&adapter, index);
                 continue;
             };
@@ -264,8 +267,10 @@ impl RdmaLane {
             if let Some(answer) = answer {
                 adapter.acknowledge(slice.request.from.queue_pair, slice.round, answer, None);
             }
-            work.operations += 1;
-            work.bytes += u64::from(slice.request.len);
+            work.operations += 1 + std::mem::take(&mut adapter.session.flushed);
+            if matches!(answer, None | Some(Answer::Done(_))) {
+                work.bytes += u64::from(slice.request.len);
+            }
         }
         self.alarm = adapter.session.alarms.first().map(|&(alarm, _)| alarm);
         self.has_work = adapter.has_work();

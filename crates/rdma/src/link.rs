@@ -293,7 +293,7 @@ impl Link {
             _ => Span::of_bytes(data),
         }];
         let respond = |port: Arc<Port>| {
-            port.visit(|it| it.respond(request, Payload::new(&spans), Some(self)))
+            port.visit(|it| it.respond(&port, request, Payload::new(&spans), Some(self)))
         };
         let answer = port.map_or(Answer::Unheard, respond);
         if answer != Answer::Done(0) {
