@@ -100,6 +100,11 @@ static int skvm_arm_cq(struct ib_cq *ibcq, enum ib_cq_notify_flags notify)
 
 	spin_lock_irqsave(&cq->ring.lock, flags);
 	WRITE_ONCE(cq->was_armed, true);
+	/* A wish for solicited completions does not take back one for all. */
+	if (!solicited)
+		WRITE_ONCE(cq->awaits_any, true);
+	else if (READ_ONCE(cq->awaits_any))
+		solicited = false;
 	cq->arms += SKVM_ARM_STEP;
 	WRITE_ONCE(cq->ring.shared->pad_1[0],
 		   cq->arms | (solicited ? SKVM_ARM_SOLICITED : SKVM_ARM_ALL));

@@ -4,6 +4,17 @@
 
 #include "skvm_rdma.h"
 
+void skvm_cq_overflow(struct skvm_cq *cq)
+{
+	struct ib_event event = {
+		.device = cq->ib.device, .element.cq = &cq->ib, .event = IB_EVENT_CQ_ERR,
+	};
+
+	if (!cq->told_overflow && cq->ib.event_handler)
+		cq->ib.event_handler(&event, cq->ib.cq_context);
+	cq->told_overflow = true;
+}
+
 void skvm_qp_event(struct skvm_qp *qp, enum ib_event_type type)
 {
 	struct ib_event event = { .device = qp->ib.device, .element.qp = &qp->ib, .event = type };
@@ -29,16 +40,16 @@ static void deliver(struct skvm_dev *dev, u32 kind, u32 handle)
 	switch (kind) {
 	case SKVM_EVENT_COMPLETION:
 		cq = xa_load(&dev->cqs, handle);
-		if (cq && cq->ib.comp_handler)
+		if (!cq)
+			break;
+		WRITE_ONCE(cq->awaits_any, false);
+		if (cq->ib.comp_handler)
 			cq->ib.comp_handler(&cq->ib, cq->ib.cq_context);
 		break;
 	case SKVM_EVENT_CQ_OVERFLOW:
 		cq = xa_load(&dev->cqs, handle);
-		if (cq && cq->ib.event_handler) {
-			event.event = IB_EVENT_CQ_ERR;
-			event.element.cq = &cq->ib;
-			cq->ib.event_handler(&event, cq->ib.cq_context);
-		}
+		if (cq)
+			skvm_cq_overflow(cq);
 		break;
 	case SKVM_EVENT_SRQ_LIMIT:
 		srq = xa_load(&dev->srqs, handle);

@@ -17,8 +17,12 @@ static void flush_ring(struct skvm_qp *qp, struct skvm_ring *ring, struct ib_cq 
 		/* Sends and receives both start with their id. */
 		const u64 *id = skvm_ring_oldest(ring);
 
-		if (!id || !wc)
+		if (!id)
 			break;
+		if (!wc) {
+			skvm_cq_overflow(to_cq(ibcq));
+			break;
+		}
 		*wc = (struct ib_uverbs_wc){
 			.wr_id = READ_ONCE(*id),
 			.status = IB_WC_WR_FLUSH_ERR,

@@ -56,6 +56,11 @@ static void stop(struct skvm_carrier *carrier)
 {
 	struct virtio_device *vdev = carrier->vdev;
 
+	/* Ending the session tells the peers at once, but a daemon that is away cannot. */
+	WRITE_ONCE(carrier->leaving, true);
+	skvm_review_session(carrier);
+	wait_event_timeout(carrier->answered, !READ_ONCE(carrier->dev), HZ);
+
 	/* First the reset: whoever then gives up on a command may free the pages. */
 	virtio_reset_device(vdev);
 	WRITE_ONCE(carrier->stopped, true);

@@ -78,6 +78,7 @@ static void publish(struct skvm_carrier *carrier, struct skvm_dev *dev)
 	spin_lock_irq(&carrier->event_lock);
 	carrier->dev = dev;
 	spin_unlock_irq(&carrier->event_lock);
+	wake_up(&carrier->answered);
 }
 
 static void release(struct skvm_dev *dev)
@@ -172,7 +173,7 @@ static int establish(struct skvm_carrier *carrier)
 
 static const char *why_retire(struct skvm_dev *dev)
 {
-	if (READ_ONCE(dev->carrier->stopped))
+	if (READ_ONCE(dev->carrier->leaving))
 		return "its driver is stopping";
 	if (atomic_xchg(&dev->carrier->doubt, 0))
 		skvm_call(dev, NULL, SKVM_WORDS(SKVM_PING));
@@ -208,12 +209,14 @@ void skvm_session_work(struct work_struct *work)
 		ibdev_warn(&dev->ib, "closing all connections: %s\n", reason);
 		retire(dev);
 	}
-	if (READ_ONCE(carrier->stopped))
+	if (READ_ONCE(carrier->leaving))
 		return;
 	err = establish(carrier);
-	if (err && !READ_ONCE(carrier->stopped)) {
-		dev_err_ratelimited(&carrier->vdev->dev, "cannot add the RDMA device: %d\n", err);
-		/* A failed attempt asks for the next one, which must not follow at once. */
+	if (err && !READ_ONCE(carrier->leaving)) {
+		if (err != carrier->last_error)
+			dev_err(&carrier->vdev->dev, "cannot add the RDMA device: %d\n", err);
 		ssleep(1);
+		skvm_review_session(carrier);
 	}
+	carrier->last_error = err;
 }

@@ -23,6 +23,8 @@ struct skvm_carrier {
 	struct virtio_device *vdev;
 	struct virtqueue *commands;
 	struct virtqueue *events;
+	/* No further session is to begin. */
+	bool leaving;
 	/* The device has been reset, and will answer no more. */
 	bool stopped;
 
@@ -45,6 +47,7 @@ struct skvm_carrier {
 	struct notifier_block nic_notifier;
 	struct skvm_dev *dev;
 	bool awaits_nic;
+	int last_error;
 };
 
 /* One session, which Linux knows as one RDMA device. */
@@ -106,6 +109,9 @@ struct skvm_cq {
 	struct skvm_ring ring;
 	u32 arms;
 	bool was_armed;
+	/* It was armed for all completions, and has had no event since. */
+	bool awaits_any;
+	bool told_overflow;
 };
 
 struct skvm_srq {
@@ -165,6 +171,7 @@ bool skvm_port_is_active(struct skvm_dev *dev);
 /* event.c */
 void skvm_event_interrupt(struct virtqueue *vq);
 void skvm_offer_event_buffers(struct skvm_carrier *carrier);
+void skvm_cq_overflow(struct skvm_cq *cq);
 void skvm_qp_event(struct skvm_qp *qp, enum ib_event_type type);
 void skvm_forget(struct skvm_dev *dev, struct xarray *table, u32 handle);
 

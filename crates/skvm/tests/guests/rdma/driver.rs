@@ -33,6 +33,8 @@ fn the_driver_spares_disks_follows_its_nic_and_lives_beside_soft_roce() {
     // Unloaded under a program, and then offered the disk before virtio_blk is.
     rdma::serve(guest, "ibv_rc_pingpong -g 1").unwrap();
     guest.check("rmmod virtio_blk skvm_rdma").unwrap();
+    let left = daemon.device(DEVICES[SERVER]).unwrap().rdma.unwrap();
+    assert_eq!(left.queue_pairs, 0, "the session was not ended");
     rdma::check(guest, "abandon").unwrap();
     guest
         .check("insmod /modules/*skvm_rdma.ko; insmod /modules/*virtio_blk.ko")

@@ -1,5 +1,6 @@
 /* Run in a guest, as nobody: asks the driver for what a program may not have, and prints each answer. */
 #include <infiniband/verbs.h>
+#include <poll.h>
 #include <rdma/ib_user_verbs.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +15,7 @@
 /* What one program has. */
 struct program {
 	struct ibv_context *context;
+	struct ibv_comp_channel *channel;
 	struct ibv_pd *pd;
 	struct ibv_mr *mr;
 	struct ibv_ah *ah;
@@ -25,6 +27,7 @@ static struct program open_device(void)
 	struct program it;
 
 	it.context = MUST(ibv_open_device(MUST(ibv_get_device_list(NULL))[0]));
+	it.channel = MUST(ibv_create_comp_channel(it.context));
 	it.pd = MUST(ibv_alloc_pd(it.context));
 	it.mr = MUST(ibv_reg_mr(it.pd, calloc(1, PAGE), PAGE, IBV_ACCESS_LOCAL_WRITE));
 	MUST(!ibv_query_gid(it.context, 1, 1, &self.grh.dgid));
@@ -34,7 +37,7 @@ static struct program open_device(void)
 
 static struct ibv_qp *ready_qp(struct program *it)
 {
-	struct ibv_cq *cq = MUST(ibv_create_cq(it->context, 4, NULL, NULL, 0));
+	struct ibv_cq *cq = MUST(ibv_create_cq(it->context, 4, NULL, it->channel, 0));
 	struct ibv_qp_init_attr init = {
 		.send_cq = cq, .recv_cq = cq, .qp_type = IBV_QPT_UD, .sq_sig_all = 1, .cap = { 1, 1, 1, 1, 16 },
 	};
@@ -58,6 +61,7 @@ static const char *send_from(struct program *it, struct ibv_mr *mr, struct ibv_a
 	};
 	struct ibv_wc wc;
 
+	MUST(!ibv_req_notify_cq(qp->send_cq, 0) && !ibv_req_notify_cq(qp->send_cq, 1));
 	MUST(!ibv_post_send(qp, &wr, &bad));
 	while (!ibv_poll_cq(qp->send_cq, 1, &wc))
 		usleep(1000);
@@ -102,6 +106,8 @@ int main(void)
 	void *constant = mmap(NULL, PAGE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
 
 	printf("send its own memory: %s\n", send_from(&one, one.mr, one.ah));
+	printf("wake for it, though last armed for solicited ones: %s\n",
+	       poll(&(struct pollfd){ one.channel->fd, POLLIN }, 1, 10000) == 1 ? "done" : "refused");
 	printf("send another's memory: %s\n", send_from(&one, other.mr, one.ah));
 	printf("send by another's address handle: %s\n", send_from(&one, one.mr, other.ah));
 	printf("send by the system call: %s\n", send_by_system_call(&one));

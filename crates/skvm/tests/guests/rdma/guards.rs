@@ -20,6 +20,7 @@ pub fn check(guest: &mut Guest) {
     let answers = guest.check("chmod 666 /dev/infiniband/*; guards").unwrap();
     let expected = [
         "send its own memory: done",
+        "wake for it, though last armed for solicited ones: done",
         "send another's memory: refused",
         "send by another's address handle: refused",
         "send by the system call: refused",
