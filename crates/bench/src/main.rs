@@ -15,6 +15,7 @@ mod modelled;
 mod net;
 mod pairs;
 mod rdma;
+mod rdma_guests;
 mod receive;
 mod report;
 mod restart;
