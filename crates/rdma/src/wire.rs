@@ -270,7 +270,7 @@ mod tests {
 
         #[test]
         fn a_damaged_message_is_refused_or_reads_back_and_stays_within_its_request(
-            damage in prop::collection::vec((0..105_usize, prop_oneof![0..6_u8, any::<u8>()]), 0..4),
+            damage in prop::collection::vec((0..write().len(), prop_oneof![0..6_u8, any::<u8>()]), 0..4),
             len in 90..120_usize,
         ) {
             let mut bytes = write();
