@@ -254,10 +254,10 @@ fn a_config_for_a_later_skvm_says_so() {
 #[test]
 fn an_rdma_adapters_keys_are_checked() {
     let rdma = "[[rdma]]\nname = 'r'\n";
-    refused_in(
-        rdma,
-        "addresses = ['10.0.0.0/33']",
-        "an IP address or a prefix",
+    refused(
+        &format!("version = 1\n{rdma}addresses = ['10.0.0.5', '10.0.0.0/33']"),
+        4,
+        &["addresses = '10.0.0.0/33'", "an IP address or a prefix"],
     );
     refused_in(rdma, "addresses = []", "leave the key out");
     refused_in(rdma, "max_queue_pairs = 4095", "4094");
