@@ -30,6 +30,12 @@ fn a_guest_has_what_was_asked_for_and_reports_each_failure() {
     assert_eq!(output.unwrap(), Output { status: 7, text });
     assert!(guest.check("false | true; true").is_err());
 
+    // A command arrives whole, though earlier commands' jobs end while it is read.
+    guest.check("sleep 0.3 &").unwrap();
+    guest.type_ahead("word=whole; ").unwrap();
+    std::thread::sleep(Duration::from_secs(1));
+    assert_eq!(guest.check("echo $word").unwrap(), "whole");
+
     let payload = Payload::new(&mut guest, 1).unwrap();
     guest.check("cp /tmp/payload /tmp/received").unwrap();
     payload.verify(&mut guest, "cp").unwrap();

@@ -22,17 +22,23 @@ ip link set lo up
 exec 3<>/dev/ttyS1
 stty raw -echo clocal 115200 <&3
 printf '\n@skvm ready\n' >&3
-while read -r line <&3; do
-    command=$(printf %b "$line")
-    # A new file each time, since an earlier command's background job may still write.
-    rm -f /output
-    (
-        set -e
-        # shellcheck disable=SC3040 # busybox has it
-        set -o pipefail
-        eval "$command"
-    ) </dev/null >/output 2>&1 3>&-
-    status=$?
-    cat /output >&3
-    printf '\n@skvm exit %d\n' "$status" >&3
-done
+# Not in the first process itself: that gets a SIGCHLD for each orphan that ends, upon which
+# busybox's `read` forgets the part of a line that it has.
+(
+    while read -r line <&3; do
+        command=$(printf %b "$line")
+        # A new file each time, since an earlier command's background job may still write.
+        rm -f /output
+        (
+            set -e
+            # shellcheck disable=SC3040 # busybox has it
+            set -o pipefail
+            eval "$command"
+        ) </dev/null >/output 2>&1 3>&-
+        status=$?
+        cat /output >&3
+        printf '\n@skvm exit %d\n' "$status" >&3
+    done
+)
+# Keeps the shell from running that subshell in its own place.
+exit

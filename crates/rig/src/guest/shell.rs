@@ -96,9 +96,18 @@ impl Shell {
         self.image.error(what)
     }
 
+    /// Sends the start of the next command.
+    pub fn type_ahead(&mut self, start: &str) -> Result<(), Error> {
+        self.write(start, "")
+    }
+
     fn send(&mut self, command: &str) -> Result<(), Error> {
+        self.write(command, "\n")
+    }
+
+    fn write(&mut self, command: &str, end: &str) -> Result<(), Error> {
         self.wait_until_booted()?;
-        let line = command.replace('\\', r"\\").replace('\n', r"\n") + "\n";
+        let line = command.replace('\\', r"\\").replace('\n', r"\n") + end;
         let sent = self.port.get_mut().write_all(line.as_bytes());
         sent.map_err(|error| self.error(format!("cannot send `{command}`: {error}")))
     }
