@@ -213,9 +213,11 @@ fn a_reset_empties_the_rings_silently_and_allows_a_new_connection(
         b.modify(&far, State::Reset).unwrap();
         assert_eq!((near.send_ring.used(), near.receives().used()), (0, 0));
 
+        // Far from the old sequence: a retry of the first send may still be on the link, and as on
+        // any fabric, only its number tells it from a request of the new connection.
         let with = Attributes {
-            receive_psn: round,
-            send_psn: round,
+            receive_psn: 1000 * round,
+            send_psn: 1000 * round,
             ..Attributes::default()
         };
         let names = [near.name(), far.name()];
