@@ -1,14 +1,11 @@
 //! `skvm demo io`: two guests and then synthetic front ends, on one polling I/O core.
 
 use std::env;
-use std::error::Error;
 use std::fs::File;
 use std::net::Ipv4Addr;
-use std::process::Command;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use rustix::process::Signal;
 use skvm_control::config::Config;
 use skvm_control::status::State;
 use skvm_host::cpu::{self, Cpu};
@@ -18,13 +15,10 @@ use skvm_rig::front::{Options, Wait, feature};
 use skvm_rig::guest::checks::{self, Payload};
 use skvm_rig::guest::kernel::Kernel;
 use skvm_rig::guest::{self, Accel, Guest, Spec};
-use skvm_rig::tether::tether;
 
+use super::daemon::{Result, program, stop};
 use super::progress::{remark, step};
 use super::report::{Driver, Figure, Report, SCHEMA};
-
-/// Every failure here ends the demo in the same way, with its own message.
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The NIC and the disk of each guest, in `io.toml.in`.
 const GUESTS: [[&str; 2]; 2] = [["alice", "alice-disk"], ["bob", "bob-disk"]];
@@ -75,11 +69,7 @@ pub fn run() -> Result<Report> {
 
     let mut figures = real_guests(&daemon, accel.into(), payload_mib)?;
     figures.extend(synthetic_front_ends(&daemon)?);
-    let refused_calls = daemon.status()?.sandbox.refused_calls;
-    let status = daemon.stop()?;
-    if !status.success() || refused_calls > 0 {
-        return Err(format!("skvm serve ended with {status}:\n{}", daemon.log()).into());
-    }
+    stop(&mut daemon)?;
     Ok(Report {
         schema: SCHEMA,
         kernel: kernel.release,
@@ -105,8 +95,7 @@ fn serve(io_core: Cpu, disk_mib: u32) -> Result<Daemon> {
             scratch.display()
         )
     })?;
-    let mut skvm = Command::new(env::current_exe()?);
-    tether(&mut skvm, Signal::TERM);
+    let skvm = program()?;
     let config = format!(include_str!("io.toml.in"), io_core = io_core);
     Ok(Daemon::start_with(skvm, &config)?)
 }

@@ -1,5 +1,6 @@
 //! `skvm demo`: real guests, and what they achieve.
 
+mod daemon;
 mod io;
 mod janitor;
 mod progress;

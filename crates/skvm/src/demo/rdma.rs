@@ -1,22 +1,16 @@
 //! `skvm demo rdma`: the distribution's perftest between two guests, on one polling I/O core.
 
-use std::env;
-use std::error::Error;
 use std::net::Ipv4Addr;
-use std::process::Command;
 
-use rustix::process::Signal;
 use skvm_host::cpu::{self, Cpu};
 use skvm_rig::daemon::Daemon;
 use skvm_rig::guest::kernel::Kernel;
 use skvm_rig::guest::rdma::{self, perftest::Perftest};
 use skvm_rig::guest::{self, Accel, Guest, Spec};
-use skvm_rig::tether::tether;
 
+use super::daemon::{Result, program, stop};
 use super::progress::{remark, step};
 use super::rdma_report::{Bandwidth, Latency, Report, SCHEMA};
-
-type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 /// The NIC and the vRDMA device of each guest, in `rdma.toml.in`.
 const GUESTS: [[&str; 2]; 2] = [["alice", "alice-rdma"], ["bob", "bob-rdma"]];
@@ -82,11 +76,7 @@ pub fn run() -> Result<Report> {
         return Err(format!("perftest wrote {written} bytes, but only {received} arrived").into());
     }
     drop([alice, bob]);
-    let refused_calls = daemon.status()?.sandbox.refused_calls;
-    let status = daemon.stop()?;
-    if !status.success() || refused_calls > 0 {
-        return Err(format!("skvm serve ended with {status}:\n{}", daemon.log()).into());
-    }
+    stop(&mut daemon)?;
     Ok(Report {
         schema: SCHEMA,
         kernel: kernel.release,
@@ -99,8 +89,7 @@ pub fn run() -> Result<Report> {
 }
 
 fn serve(io_core: Cpu) -> Result<Daemon> {
-    let mut skvm = Command::new(env::current_exe()?);
-    tether(&mut skvm, Signal::TERM);
+    let skvm = program()?;
     let config = format!(include_str!("rdma.toml.in"), io_core = io_core);
     Ok(Daemon::start_with(skvm, &config)?)
 }
