@@ -19,7 +19,7 @@ pub fn decode(bytes: &[u8]) -> (String, bool) {
 
 /// All of the text, with Unix line ends and no byte-order mark. A byte that is not UTF-8 is taken
 /// for Latin-1, so that a description in it hides nothing else.
-pub(crate) fn tidy(bytes: &[u8]) -> String {
+pub fn tidy(bytes: &[u8]) -> String {
     let text = match decode(bytes) {
         (text, true) => text,
         (_, false) => (bytes.utf8_chunks())

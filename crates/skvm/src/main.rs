@@ -11,6 +11,8 @@ mod device;
 mod exposition;
 mod failure;
 mod guard;
+#[allow(dead_code)]
+mod lab;
 mod manpages;
 mod model;
 mod output;
@@ -66,6 +68,7 @@ enum Command {
     Constrain(constrain::Command),
     #[command(subcommand)]
     Guard(guard::Command),
+    Lab(lab::Command),
     Completions(completions::Command),
     Manpages(manpages::Command),
     /// The half of `serve` that has no privilege; `serve` starts it
@@ -103,6 +106,7 @@ fn main() -> ExitCode {
         Command::Audit(command) => command.run(),
         Command::Constrain(command) => command.run(),
         Command::Guard(command) => command.run(),
+        Command::Lab(command) => command.run(),
         Command::Completions(command) => command.run(&Cli::command()),
         Command::Manpages(command) => command.run(Cli::command()),
     };

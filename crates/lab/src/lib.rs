@@ -1,0 +1,7 @@
+//! `skvm lab`: one plan in, a comparison that can be trusted out.
+
+#![forbid(unsafe_code)]
+
+pub mod reading;
+pub mod stats;
+pub mod store;

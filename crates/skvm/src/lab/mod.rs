@@ -1,0 +1,62 @@
+//! `skvm lab`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use skvm_lab::store::{self, Store};
+
+use crate::failure::Failure;
+
+/// Measure what an offload or a protection does to your workloads
+///
+/// A plan names hosts, variants and workloads. `skvm lab run` checks that each variant gives the
+/// right answers, measures them in random order, and stores every run in a SQLite database. The
+/// other commands fill that database from files, and compare and report what is in it.
+#[derive(Args)]
+pub struct Command {
+    #[command(flatten)]
+    options: Options,
+    #[command(subcommand)]
+    action: Action,
+}
+
+/// What every subcommand takes.
+#[derive(Args)]
+struct Options {
+    /// The database of results
+    #[arg(long, global = true, value_name = "FILE", default_value = "lab.db")]
+    db: PathBuf,
+    /// Print one JSON document
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Subcommand)]
+enum Action {}
+
+impl Command {
+    pub fn run(self) -> Result<(), Failure> {
+        match self.action {}
+    }
+}
+
+impl Options {
+    /// Opens the database, which must exist.
+    fn open(&self) -> Result<Store, Failure> {
+        Ok(Store::open(&self.db)?)
+    }
+
+    /// Opens the database, or makes it.
+    fn create(&self) -> Result<Store, Failure> {
+        Ok(Store::create(&self.db)?)
+    }
+}
+
+impl From<store::Error> for Failure {
+    fn from(error: store::Error) -> Self {
+        match error {
+            store::Error::Sql(_) | store::Error::Json(_) => Self::failed(error),
+            _ => Self::usage(error),
+        }
+    }
+}
