@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod import;
 pub mod reading;
 pub mod stats;
 pub mod store;
