@@ -54,6 +54,12 @@ impl Display for Failure {
     }
 }
 
+impl From<crate::plot::Error> for Failure {
+    fn from(error: crate::plot::Error) -> Self {
+        Self::failed(error)
+    }
+}
+
 impl From<config::Error> for Failure {
     fn from(error: config::Error) -> Self {
         match error {

@@ -17,18 +17,16 @@ mod manpages;
 mod model;
 mod output;
 mod placement;
-mod plot;
 mod reload;
 mod serve;
 mod status;
-mod table;
-mod text;
 mod top;
 mod upgrade;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
+use skvm_display::{plot, table, text};
 
 /// Makes a stock QEMU/KVM host faster and safer
 ///

@@ -49,6 +49,7 @@ fn lines(splits: usize, points: impl Fn(Option<usize>) -> Vec<(f64, f64)>) -> Ve
             name,
             role,
             points: points(split),
+            ..Line::default()
         }
     };
     [None]
@@ -68,13 +69,13 @@ fn sweep(runs: &[Run], x_label: &str) -> (Panel, Panel) {
         title: format!("{} CPUs: {what}", runs[0].cpus),
         x_label: x_label.to_owned(),
         x_ticks: points().map(|(x, point)| (x, point.name.clone())).collect(),
-        is_whole: false,
         lines: lines(runs[0].overall.len(), |split| {
             let rates = |point: &Point| split.map_or(point.manager, |split| point.fixed[split]);
             points()
                 .map(|(x, point)| (x, value(point, rates(point))))
                 .collect()
         }),
+        ..Panel::default()
     };
     (
         panel("frames a second", |_, rates| rates.operations_per_second),
@@ -94,13 +95,13 @@ fn course(run: &Run) -> Option<(Panel, Panel)> {
         x_ticks: middles
             .zip(run.phases.iter().map(|it| it.name.clone()))
             .collect(),
-        is_whole: false,
         lines: lines(fixed.len(), |split| {
             averages(
                 split.map_or(managed, |split| &fixed[split]),
                 length / POINTS_IN_A_PHASE,
             )
         }),
+        ..Panel::default()
     };
     let (mut steps, mut start) = (Vec::new(), 0.0);
     for stay in managed.steps.chunk_by(|a, b| a.io_cores == b.io_cores) {
@@ -114,9 +115,9 @@ fn course(run: &Run) -> Option<(Panel, Panel)> {
     let cores = Panel {
         title: "The manager's I/O cores; each spike is a brief trial".to_owned(),
         x_label: "seconds".to_owned(),
-        x_ticks: Vec::new(),
         is_whole: true,
         lines: lines(0, |_| steps.clone()),
+        ..Panel::default()
     };
     Some((rates, cores))
 }
@@ -140,8 +141,6 @@ fn ranking(runs: &[Run]) -> Panel {
     Panel {
         title: "Work, in % of that load's best fixed split".to_owned(),
         x_label: "loads, each line from its worst to its best".to_owned(),
-        x_ticks: Vec::new(),
-        is_whole: false,
         lines: lines(splits, |split| {
             let share =
                 |run: &Run| split.map_or(Some(run.over_best()), |it| fixed_shares(run).nth(it));
@@ -149,5 +148,6 @@ fn ranking(runs: &[Run]) -> Panel {
             shares.sort_by(f64::total_cmp);
             (1..).map(f64::from).zip(shares).collect()
         }),
+        ..Panel::default()
     }
 }

@@ -177,7 +177,7 @@ impl Command {
         self.outputs
             .plot
             .iter()
-            .try_for_each(|file| figure.save(file))
+            .try_for_each(|file| Ok(figure.save(file)?))
     }
 
     fn plan(&self) -> Result<Plan, Failure> {

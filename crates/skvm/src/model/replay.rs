@@ -272,14 +272,14 @@ impl Course {
                 name: name.to_owned(),
                 role,
                 points,
+                ..Line::default()
             }
         };
         let panel = |title: &str, lines| Panel {
             title: title.to_owned(),
             x_label: "seconds".to_owned(),
-            x_ticks: Vec::new(),
-            is_whole: false,
             lines,
+            ..Panel::default()
         };
         let rate = vec![line("frames and requests", Role::Other(4), 1)];
         let cpus = vec![

@@ -179,6 +179,7 @@ impl Report {
                     name: name.to_owned(),
                     role,
                     points: vec![(x + 0.15, 100.0 * share(at)), (x + 0.85, 100.0 * share(at))],
+                    ..Line::default()
                 };
                 Vec::from_iter(places().map(stretch))
             };
@@ -197,12 +198,11 @@ impl Report {
             };
             Panel {
                 title: format!("{}: % of the baseline", programs.join(" and ")),
-                x_label: String::new(),
                 x_ticks: places()
                     .map(|(x, &at)| (x + 0.5, name(&WORKLOADS[at])))
                     .collect(),
-                is_whole: false,
                 lines: lines.into_iter().flatten().collect(),
+                ..Panel::default()
             }
         };
         Figure {

@@ -63,17 +63,17 @@ impl Trace {
                     .filter(|&at| bends(at))
                     .map(point)
                     .collect(),
+                ..Line::default()
             }
         };
         Panel {
             title: format!("Figure {}: {}", self.figure, self.title),
             x_label: "ms".to_owned(),
-            x_ticks: Vec::new(),
-            is_whole: false,
             lines: vec![
                 line("Accesses", Role::Other(4), &self.accesses),
                 line("Misses", Role::Baseline, &self.misses),
             ],
+            ..Panel::default()
         }
     }
 }

@@ -24,22 +24,29 @@ impl<const COLUMNS: usize> Table<COLUMNS> {
 impl<const COLUMNS: usize> Display for Table<COLUMNS> {
     /// Writes no newline after the last row.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let layout: [_; COLUMNS] = std::array::from_fn(|column| {
-            let cells = self.rows.iter().map(|row| &row[column]);
-            let width = cells.clone().map(|cell| cell.chars().count()).max();
-            let mut values = cells.skip(1).filter(|cell| *cell != "-").peekable();
-            let numbers = values.peek().is_some() && values.all(|cell| is_number(cell));
-            (width.unwrap_or(0), numbers)
-        });
-        let lines = self.rows.iter().map(|row| {
-            let cells = row.iter().zip(layout).map(|(cell, layout)| match layout {
-                (width, true) => format!("{cell:>width$}  "),
-                (width, false) => format!("{cell:<width$}  "),
-            });
-            cells.collect::<String>().trim_end().to_owned()
-        });
-        f.write_str(&lines.collect::<Vec<_>>().join("\n"))
+        f.write_str(&align(&self.rows))
     }
+}
+
+/// The same for a header and rows whose length, the same for all, is not known beforehand.
+pub fn align(rows: &[impl AsRef<[String]>]) -> String {
+    let columns = rows.first().map_or(0, |header| header.as_ref().len());
+    let layout = Vec::from_iter((0..columns).map(|column| {
+        let cells = rows.iter().map(|row| &row.as_ref()[column]);
+        let width = cells.clone().map(|cell| cell.chars().count()).max();
+        let mut values = cells.skip(1).filter(|cell| *cell != "-").peekable();
+        let numbers = values.peek().is_some() && values.all(|cell| is_number(cell));
+        (width.unwrap_or(0), numbers)
+    }));
+    let lines = rows.iter().map(|row| {
+        let cells = row.as_ref().iter().zip(&layout);
+        let cells = cells.map(|(cell, layout)| match *layout {
+            (width, true) => format!("{cell:>width$}  "),
+            (width, false) => format!("{cell:<width$}  "),
+        });
+        cells.collect::<String>().trim_end().to_owned()
+    });
+    lines.collect::<Vec<_>>().join("\n")
 }
 
 /// An IP address is none.

@@ -1,0 +1,8 @@
+//! How skvm shows things to people: plots, tables, numbers and other people's words.
+
+#![forbid(unsafe_code)]
+
+pub mod number;
+pub mod plot;
+pub mod table;
+pub mod text;
