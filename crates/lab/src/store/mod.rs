@@ -1,7 +1,9 @@
 //! The lab's SQLite database. Each change is one transaction, and several processes may use it at once.
 
 mod hold;
+mod read;
 mod records;
+mod stored;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -13,6 +15,7 @@ pub use self::hold::Hold;
 pub use self::records::{
     CampaignState, Case, CaseState, Hardware, NewCampaign, NewRun, Outline, RunHost, RunState,
 };
+pub use self::stored::{Campaign, StoredCase, StoredRun};
 pub use self::write::{Writer, digest};
 
 /// Each brings the database from the version of its index to the next.
@@ -39,6 +42,9 @@ pub enum Error {
     /// It, or its lock file, cannot be opened.
     #[error("cannot open {0}: {1}; check that its folder exists and that you may write there")]
     Open(PathBuf, String),
+    /// It holds no such campaign, case or run.
+    #[error("{0} has no {1}; `skvm lab list` shows what it has")]
+    Unknown(PathBuf, String),
     /// A statement failed.
     #[error("the database failed: {0}")]
     Sql(#[from] rusqlite::Error),
