@@ -51,3 +51,16 @@ pub fn some_of(items: &[String]) -> String {
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
+
+/// `text` at any length and with its lines and tabs, for a page or a file. All else that
+/// [`printable`] escapes is escaped.
+pub fn disarmed(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c {
+            '\n' | '\t' | ' '..='~' => shown.push(c),
+            _ => shown += &printable(c.encode_utf8(&mut [0; 4])),
+        }
+    }
+    shown
+}

@@ -2,7 +2,9 @@
 
 #![forbid(unsafe_code)]
 
+pub mod analysis;
 pub mod import;
 pub mod reading;
+pub mod report;
 pub mod stats;
 pub mod store;

@@ -26,7 +26,7 @@ mod upgrade;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
-use skvm_display::{plot, table, text};
+use skvm_display::{calendar, plot, table, text};
 
 /// Makes a stock QEMU/KVM host faster and safer
 ///

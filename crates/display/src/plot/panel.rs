@@ -196,7 +196,7 @@ impl Panel {
             true => x.ticks(8),
             false => self.x_ticks.clone(),
         };
-        let mut y_ticks = y.ticks(7);
+        let mut y_ticks = y.ticks(if self.is_sideways { 12 } else { 7 });
         y_ticks.retain(|it| !self.is_whole || it.0.fract() == 0.0);
         let (room, mut widest) = (width / scale / 2, 28);
         for (_, name) in if self.is_sideways { &x_ticks } else { &y_ticks } {

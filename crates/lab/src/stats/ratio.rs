@@ -39,10 +39,28 @@ pub fn mean(runs: &[f64]) -> Option<Estimate> {
 
 /// The geometric mean of `b` over that of `a`, with Welch's interval.
 pub fn ratio(a: &[f64], b: &[f64], confidence: f64) -> Option<Estimate> {
-    let (a, b) = (Logs::of(a)?, Logs::of(b)?);
-    let error = a.error + b.error;
-    let freedom = error.powi(2) / (a.error.powi(2) / a.freedom + b.error.powi(2) / b.freedom);
-    Some(estimate(b.mean - a.mean, error, freedom, confidence))
+    let logs = Logs::of(b)?.less(&Logs::of(a)?);
+    Some(estimate(logs.mean, logs.error, logs.freedom, confidence))
+}
+
+/// How often equal variants would give a ratio as far from 1, by Welch's test. There is none
+/// where the ratio has no interval.
+pub fn p_value(a: &[f64], b: &[f64]) -> Option<f64> {
+    let logs = Logs::of(b)?.less(&Logs::of(a)?);
+    if logs.error == 0.0 {
+        return Some(f64::from(logs.mean == 0.0));
+    }
+    let student = StudentsT::new(0.0, 1.0, logs.freedom).ok()?;
+    Some(2.0 * student.sf(logs.mean.abs() / logs.error.sqrt()))
+}
+
+/// The p-value below which a test survives Holm's correction for the number of `p_values`. The
+/// chance that any which does is a false alarm is at most 1 - [`CONFIDENCE`].
+pub fn holm_limit(mut p_values: Vec<f64>) -> f64 {
+    p_values.sort_by(f64::total_cmp);
+    let limit = |rank: usize| (1.0 - CONFIDENCE) / (p_values.len() - rank) as f64;
+    let first_to_fail = (0..p_values.len()).find(|&rank| p_values[rank] >= limit(rank));
+    first_to_fail.map_or(1.0 - CONFIDENCE, limit)
 }
 
 struct Logs {
@@ -61,6 +79,16 @@ impl Logs {
             error: logs.iter().variance().abs() / count,
             freedom: count - 1.0,
         })
+    }
+
+    fn less(&self, other: &Self) -> Self {
+        let error = self.error + other.error;
+        let share = |logs: &Self| logs.error.powi(2) / logs.freedom;
+        Self {
+            mean: self.mean - other.mean,
+            error,
+            freedom: error.powi(2) / (share(self) + share(other)),
+        }
     }
 }
 

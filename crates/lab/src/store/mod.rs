@@ -3,6 +3,8 @@
 mod hold;
 mod read;
 mod records;
+mod search;
+mod series;
 mod stored;
 mod write;
 
@@ -15,6 +17,8 @@ pub use self::hold::Hold;
 pub use self::records::{
     CampaignState, Case, CaseState, Hardware, NewCampaign, NewRun, Outline, RunHost, RunState,
 };
+pub use self::search::{Filter, Listed};
+pub use self::series::{Sample, Series, SeriesHost};
 pub use self::stored::{Campaign, StoredCase, StoredRun};
 pub use self::write::{Writer, digest};
 

@@ -156,6 +156,13 @@ impl Store {
         )
     }
 
+    /// A run's output, or a host's facts.
+    pub fn document(&self, id: i64) -> Result<Vec<u8>, Error> {
+        let sql = "SELECT bytes FROM documents WHERE id = ?";
+        let found = self.rows(sql, [id], |row| Ok(row.get(0)?))?.pop();
+        found.ok_or_else(|| self.unknown(format!("document {id}")))
+    }
+
     pub(super) fn campaigns_where(
         &self,
         condition: &str,

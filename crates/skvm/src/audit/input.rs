@@ -9,7 +9,7 @@ use skvm_host::facts::{Facts, Problem, Reading};
 use skvm_host::mask::CpuMask;
 use skvm_host::tree::Tree;
 
-use super::calendar;
+use crate::calendar;
 use crate::failure::Failure;
 use crate::output;
 use crate::text::{printable, some_of};

@@ -1,6 +1,5 @@
 //! `skvm audit`: which tenant is exposed to which, and the fix.
 
-mod calendar;
 mod diff;
 pub mod file;
 mod html;
@@ -16,6 +15,7 @@ use skvm_audit::Severity;
 use skvm_audit::report::Threshold;
 
 use self::input::Input;
+use crate::calendar;
 use crate::failure::Failure;
 use crate::output;
 

@@ -7,7 +7,8 @@ use serde_json::json;
 use skvm_control::config::Audit;
 use skvm_host::snapshot;
 
-use super::{calendar, file, input};
+use super::{file, input};
+use crate::calendar;
 use crate::failure::Failure;
 use crate::output;
 use crate::text::{count, printable};

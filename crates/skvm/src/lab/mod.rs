@@ -1,5 +1,9 @@
 //! `skvm lab`.
 
+mod export;
+mod list;
+mod report;
+
 use std::path::PathBuf;
 
 use clap::{Args, Subcommand};
@@ -32,11 +36,19 @@ struct Options {
 }
 
 #[derive(Subcommand)]
-enum Action {}
+enum Action {
+    List(list::Command),
+    Report(report::Command),
+    Export(export::Command),
+}
 
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
-        match self.action {}
+        match self.action {
+            Action::List(command) => command.run(&self.options),
+            Action::Report(command) => command.run(&self.options),
+            Action::Export(command) => command.run(&self.options),
+        }
     }
 }
 

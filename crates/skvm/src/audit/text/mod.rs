@@ -13,7 +13,7 @@ pub(super) use self::findings::{Block, blocks};
 use self::lines::Room;
 pub(super) use self::lines::wrapped;
 pub(super) use self::tables::memory;
-use super::calendar;
+use crate::calendar;
 use crate::text::{count, some_of};
 
 /// Unless `all` is set, long lists are cut short.

@@ -5,13 +5,13 @@ use std::time::SystemTime;
 const DAY: u64 = 86_400;
 
 /// Seconds since 1970.
-pub(super) fn now() -> u64 {
+pub fn now() -> u64 {
     let elapsed = SystemTime::UNIX_EPOCH.elapsed();
     elapsed.map_or(0, |it| it.as_secs())
 }
 
 /// As `2030-12-31`.
-pub(super) fn day(seconds: u64) -> String {
+pub fn day(seconds: u64) -> String {
     // Another's snapshot may claim any time, and years are counted off one by one.
     let (mut days, mut year) = ((seconds / DAY).min(3_000_000), 1970);
     let leap = |year: u64| {
@@ -33,7 +33,7 @@ pub(super) fn day(seconds: u64) -> String {
 }
 
 /// As `2030-12-31 23:59:59`.
-pub(super) fn moment(seconds: u64) -> String {
+pub fn moment(seconds: u64) -> String {
     let (hour, minute) = (seconds % DAY / 3600, seconds % 3600 / 60);
     format!("{} {hour:02}:{minute:02}:{:02}", day(seconds), seconds % 60)
 }

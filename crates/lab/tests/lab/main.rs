@@ -1,0 +1,5 @@
+//! Tests of the lab, a file for each feature.
+
+mod analysis;
+mod made_up;
+mod store;

@@ -1,0 +1,5 @@
+//! Tests that drive `skvm lab`, a file for each feature.
+
+#[path = "../../../lab/tests/lab/made_up.rs"]
+mod made_up;
+mod reports;
