@@ -85,9 +85,11 @@ pub(super) fn describe(reading: &mut Reading, prefix: &str, quantity: &str, hist
         });
         match bin {
             Some(bin) => reading.set(name, bin.0, unit),
-            None => (reading.notes).push(format!(
-                "{name} lies among the overflows; use a longer histogram"
-            )),
+            None => {
+                let note =
+                    format!("{name} and above lie among the overflows; use a longer histogram");
+                return reading.notes.push(note);
+            }
         }
     }
 }

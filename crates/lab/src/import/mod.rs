@@ -1,13 +1,29 @@
 //! Reads what benchmarks print. A tool is recognised by its output, never by a file's name.
 
+mod ab;
 mod cyclictest;
+mod file;
+mod fio;
+mod hackbench;
+mod iperf3;
 mod latency;
+mod memaslap;
+mod memtier;
+mod mpstat;
+mod netperf;
 mod numbers;
 mod openssl;
+mod oslat;
+mod perf_bench;
+mod perf_stat;
+mod perftest;
 mod requests;
+mod rtla;
 mod scan;
+mod sysbench;
 mod wrk;
 
+pub use self::file::{File, Stored};
 pub use self::latency::{UNITS, assume_unit};
 use crate::reading::{Reading, Value};
 
@@ -17,6 +33,9 @@ pub const MAX_BYTES: usize = 64 << 20;
 pub const MAX_RUNS: usize = 10_000;
 /// The most metrics in one run.
 pub const MAX_METRICS: usize = 10_000;
+
+/// The metrics of a tool's first run in an input that speak of all its runs there.
+pub const TOTALS: [&str; 2] = ["runs", "throughput_sum"];
 
 /// Why an input was refused. Each message reads on from the input's name and a colon.
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -113,8 +132,22 @@ macro_rules! formats {
 }
 
 formats! {
+    "ab" => ab::read,
     "cyclictest" => cyclictest::read,
+    "fio" => fio::read,
+    "hackbench" => hackbench::read,
+    "iperf3" => iperf3::read,
+    "memaslap" => memaslap::read,
+    "memtier" => memtier::read,
+    "mpstat" => mpstat::read,
+    "netperf" => netperf::read,
     "openssl" => openssl::read,
+    "oslat" => oslat::read,
+    "perf-bench" => perf_bench::read,
+    "perf-stat" => perf_stat::read,
+    "perftest" => perftest::read,
+    "rtla" => rtla::read,
+    "sysbench" => sysbench::read,
     "wrk" => wrk::read,
     "numbers" => numbers::read,
 }
@@ -179,6 +212,10 @@ fn apply(format: &'static str, reader: Reader, text: &str) -> Result<Vec<Reading
         // A mean of nothing, or a rate over no time.
         (reading.metrics).retain(|_, it| !matches!(it.value, Value::Number(n) if !n.is_finite()));
         (reading.headline).take_if(|name| !reading.metrics.contains_key(name));
+    }
+    if let [_, _, ..] = readings[..] {
+        let count = readings.len() as f64;
+        readings[0].set("runs", count, "count");
     }
     Ok(readings)
 }

@@ -17,11 +17,11 @@ pub fn read(text: &str) -> Result<Vec<Reading>, Fault> {
         });
         (1..)
             .zip(cells)
-            .filter(|(_, it)| !it.is_empty() && !it.starts_with('#'))
+            .filter(|(_, it)| !it.is_empty() && (!it.starts_with('#') || is_failed_sample(it)))
     };
     let Some(titles) = lines()
         .take(TITLE_LINES + 1)
-        .position(|(_, it)| sample(it).is_some())
+        .position(|(_, it)| sample(it).is_some() || is_failed_sample(it))
     else {
         return Ok(Vec::new());
     };
@@ -80,7 +80,27 @@ pub fn read(text: &str) -> Result<Vec<Reading>, Fault> {
             "a number is too large for the first one's unit; give all one unit".to_owned(),
         ));
     }
-    Ok(vec![reading(values, unit)])
+    let mut reading = reading(values, unit);
+    // A title may have a number in it, but so has a first sample with a word before it.
+    let above = lines()
+        .take(titles)
+        .last()
+        .filter(|it| it.1.ends_with(|c: char| c.is_ascii_digit()));
+    reading.notes.extend(
+        above.map(|(place, line)| format!("line {place}, {}, is taken for a title", quoted(line))),
+    );
+    Ok(vec![reading])
+}
+
+/// What programs and spreadsheets write in place of a number. It is no title and no comment.
+fn is_failed_sample(line: &str) -> bool {
+    let words = [
+        "nan", "inf", "infinity", "na", "n/a", "null", "#n/a", "#div/0!", "#value!", "#num!",
+        "#ref!", "#name?",
+    ];
+    words
+        .iter()
+        .any(|it| line.trim_start_matches(['-', '+']).eq_ignore_ascii_case(it))
 }
 
 fn reading(mut values: Vec<f64>, unit: Option<&str>) -> Reading {

@@ -1,6 +1,7 @@
 //! The lab's SQLite database. Each change is one transaction, and several processes may use it at once.
 
 mod hold;
+mod imports;
 mod read;
 mod records;
 mod search;

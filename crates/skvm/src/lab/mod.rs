@@ -1,6 +1,7 @@
 //! `skvm lab`.
 
 mod export;
+mod import;
 mod list;
 mod report;
 
@@ -37,6 +38,7 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Action {
+    Import(import::Command),
     List(list::Command),
     Report(report::Command),
     Export(export::Command),
@@ -45,6 +47,7 @@ enum Action {
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self.action {
+            Action::Import(command) => command.run(&self.options),
             Action::List(command) => command.run(&self.options),
             Action::Report(command) => command.run(&self.options),
             Action::Export(command) => command.run(&self.options),
