@@ -3,8 +3,11 @@
 #![forbid(unsafe_code)]
 
 pub mod analysis;
+pub mod hosts;
 pub mod import;
+pub mod plan;
 pub mod reading;
 pub mod report;
+pub mod run;
 pub mod stats;
 pub mod store;

@@ -11,7 +11,6 @@ mod device;
 mod exposition;
 mod failure;
 mod guard;
-#[allow(dead_code)]
 mod lab;
 mod manpages;
 mod model;

@@ -5,7 +5,7 @@ use rusqlite::types::Assign;
 use rusqlite::{ToSql, Transaction, TransactionBehavior, params};
 
 use super::{CampaignState, Case, CaseState, Error, NewCampaign, NewRun, RunState, Store};
-use crate::reading::Value;
+use crate::reading::{Better, Value};
 
 /// SHA-256 in hexadecimal.
 pub fn digest(bytes: &[u8]) -> String {
@@ -97,6 +97,20 @@ impl Writer<'_> {
             .prepare_cached("UPDATE cases SET state = ?2, reason = ?3 WHERE id = ?1")?
             .execute(params![case, state, reason])?;
         Ok(())
+    }
+
+    /// Notes what a case is judged by, which its first run may be needed to tell.
+    pub fn set_metric(&self, case: i64, metric: &str, better: Option<Better>) -> Result<(), Error> {
+        let sql = "UPDATE cases SET metric = ?2, better = ?3 WHERE id = ?1";
+        self.0.execute(sql, params![case, metric, better])?;
+        Ok(())
+    }
+
+    /// Makes a case pending, and its runs so far count no more.
+    pub fn begin_again(&self, case: i64) -> Result<(), Error> {
+        let sql = "UPDATE runs SET state = 'superseded' WHERE \"case\" = ? AND state = 'ok'";
+        self.0.execute(sql, [case])?;
+        self.set_case(case, CaseState::Pending, None)
     }
 
     /// Adds a run to a case, and gives its number.

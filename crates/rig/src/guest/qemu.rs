@@ -30,6 +30,10 @@ pub struct Guest {
 impl Guest {
     pub(super) fn start(spec: &Spec, accel: Accel) -> Result<Self, Error> {
         let mut qemu = QEMU.command()?;
+        if let [launcher, arguments @ ..] = &spec.launcher[..] {
+            qemu = Command::new(launcher);
+            qemu.args(arguments).arg(QEMU.path()?);
+        }
         let image = Image::build(spec)?;
         let monitor = listen(image.path("qmp"))?;
         add_machine(&mut qemu, spec, accel, &image);

@@ -20,6 +20,7 @@ pub struct Spec {
     pub(super) files: Vec<(PathBuf, Vec<u8>)>,
     pub(super) kernel_args: Vec<String>,
     pub(super) qemu_args: Vec<OsString>,
+    pub(super) launcher: Vec<String>,
     /// A config file, and names in it.
     pub(super) devices: Option<(PathBuf, Vec<String>)>,
     pub(super) shared_memory: bool,
@@ -42,6 +43,7 @@ impl Spec {
             files: Vec::new(),
             kernel_args: Vec::new(),
             qemu_args: Vec::new(),
+            launcher: Vec::new(),
             devices: None,
             shared_memory: true,
             incoming: false,
@@ -122,6 +124,13 @@ impl Spec {
     /// Adds arguments for QEMU. They come last, so a `-cpu` among them wins.
     pub fn qemu_args(mut self, args: impl IntoIterator<Item = impl Into<OsString>>) -> Self {
         self.qemu_args.extend(args.into_iter().map(Into::into));
+        self
+    }
+
+    /// Starts QEMU through this program and its arguments, which must end by becoming it, as
+    /// `nsenter` does.
+    pub fn launcher(mut self, words: Vec<String>) -> Self {
+        self.launcher = words;
         self
     }
 

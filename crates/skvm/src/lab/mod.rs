@@ -3,7 +3,11 @@
 mod export;
 mod import;
 mod list;
+mod outlook;
+mod plans;
+mod progress;
 mod report;
+mod run;
 
 use std::path::PathBuf;
 
@@ -38,6 +42,8 @@ struct Options {
 
 #[derive(Subcommand)]
 enum Action {
+    Run(run::Command),
+    Plans(plans::Command),
     Import(import::Command),
     List(list::Command),
     Report(report::Command),
@@ -47,6 +53,8 @@ enum Action {
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self.action {
+            Action::Run(command) => command.run(&self.options),
+            Action::Plans(command) => command.run(&self.options),
             Action::Import(command) => command.run(&self.options),
             Action::List(command) => command.run(&self.options),
             Action::Report(command) => command.run(&self.options),
