@@ -9,6 +9,7 @@ mod cache_monitor;
 mod cache_simulated;
 mod cache_traces;
 mod calibrate;
+mod compare;
 mod crowd;
 mod demo;
 mod footprint;

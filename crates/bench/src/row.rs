@@ -13,6 +13,7 @@ use crate::cache_leak::CacheLeak;
 use crate::cache_monitor::CacheMonitor;
 use crate::cache_simulated::CacheSimulated;
 use crate::cache_traces::CacheTraces;
+use crate::compare::Compare;
 use crate::crowd::Crowd;
 use crate::demo;
 use crate::footprint::{self, DEVICES, SILENT_GUESTS};
@@ -41,6 +42,7 @@ pub enum Row {
     RdmaGuests,
     Memory { io_cores: usize },
     CacheTraces(CacheTraces),
+    Compare(Compare),
     Crowd(Crowd),
     Restart(Restart),
     Audit(Audit),
@@ -105,6 +107,7 @@ impl Row {
         rows.extend(Crowd::all().map(Self::Crowd));
         rows.extend(Restart::all().map(Self::Restart));
         rows.extend([Audit::Here, Audit::Large].map(Self::Audit));
+        rows.extend([Compare::Time, Compare::Memory].map(Self::Compare));
         rows.extend(CacheMonitor::all().map(Self::CacheMonitor));
         rows.extend(Guard::all().map(Self::Guard));
         rows.extend([CacheTraces::Benign, CacheTraces::Attacks].map(Self::CacheTraces));
@@ -145,6 +148,7 @@ impl Row {
             Self::Crowd(it) => it.name().to_owned(),
             Self::Restart(it) => it.name().to_owned(),
             Self::Audit(it) => it.name().to_owned(),
+            Self::Compare(it) => it.name().to_owned(),
             Self::CacheLeak(it) => it.name(),
             Self::Live(it) => it.name().to_owned(),
             Self::CacheMonitor(it) => it.name(),
@@ -172,6 +176,7 @@ impl Row {
             Self::Crowd(it) => it.work(),
             Self::Restart(it) => it.work().to_owned(),
             Self::Audit(it) => it.work(),
+            Self::Compare(it) => it.work().to_owned(),
             Self::CacheLeak(it) => it.work(),
             Self::Live(it) => it.work().to_owned(),
             Self::CacheMonitor(it) => it.work(),
@@ -190,7 +195,7 @@ impl Row {
         match self {
             Self::Net(_) | Self::Idle => Some("DPDK"),
             Self::Receive(_) => Some(Route::Tap.words()),
-            Self::Demo | Self::Restart(_) | Self::Audit(_) => None,
+            Self::Demo | Self::Restart(_) | Self::Audit(_) | Self::Compare(_) => None,
             Self::CacheMonitor(_) => None,
             Self::Guard(it) => it.peer(),
             Self::CacheLeak(_) => None,
@@ -216,6 +221,7 @@ impl Row {
             Self::Restart(_) | Self::Audit(_) => "ms",
             Self::Memory { .. } => "MiB",
             Self::CacheLeak(it) => it.unit(),
+            Self::Compare(it) => it.unit(),
             Self::Rdma(it) => it.unit(),
             Self::CacheTraces(it) => it.unit(),
             Self::Crowd(it) => it.unit(),
@@ -247,6 +253,7 @@ impl Row {
             Self::Crowd(it) => it.target(),
             Self::Restart(it) => it.target(),
             Self::Audit(it) => it.target(),
+            Self::Compare(it) => it.target(),
             Self::CacheLeak(it) => it.target()?,
             Self::Live(it) => it.target(),
             Self::CacheMonitor(it) => it.target()?,
@@ -266,6 +273,7 @@ impl Row {
                 | Self::RdmaGuests
                 | Self::Restart(_)
                 | Self::Audit(_)
+                | Self::Compare(_)
                 | Self::CacheMonitor(_)
                 | Self::CacheLeak(_)
                 | Self::Guard(_)
@@ -322,6 +330,7 @@ impl Row {
             Self::Crowd(it) => it.measure(bench),
             Self::Restart(it) => it.measure(bench),
             Self::Audit(it) => it.measure(bench),
+            Self::Compare(it) => it.measure(bench),
             Self::CacheLeak(it) => it.measure(bench),
             Self::Live(it) => it.measure(bench),
             Self::CacheMonitor(it) => it.measure(bench),

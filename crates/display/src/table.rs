@@ -51,6 +51,7 @@ pub fn align(rows: &[impl AsRef<[String]>]) -> String {
 
 /// An IP address is none.
 fn is_number(cell: &str) -> bool {
+    let cell = cell.strip_prefix(['+', '-']).unwrap_or(cell);
     cell.starts_with(|c: char| c.is_ascii_digit()) && cell.matches('.').count() < 3
 }
 

@@ -55,7 +55,16 @@ impl Axis {
         let values = match self.scale {
             Scale::Log if self.high - self.low > 0.9 => self.decades(most),
             Scale::Log => even(10f64.powf(self.low), 10f64.powf(self.high)),
-            _ => even(self.low, self.high),
+            // Steps that should add up to zero can miss it by a rounding.
+            _ => (even(self.low, self.high).into_iter())
+                .map(|it| {
+                    if it.abs() < 1e-9 * (self.high - self.low) {
+                        0.0
+                    } else {
+                        it
+                    }
+                })
+                .collect(),
         };
         values.into_iter().map(|it| (it, name(it))).collect()
     }
@@ -113,6 +122,7 @@ mod tests {
             ticks(&[-2000.0, 4000.0], Scale::FromZero)[..3],
             ["-2k", "-1k", "0"]
         );
+        assert_eq!(ticks(&[-1.06, 0.06], Scale::Fitted)[5], "0");
         assert_eq!(
             ticks(&[0.0, 1.0, 20.0], Scale::Log),
             ["1", "2", "5", "10", "20"]

@@ -1,6 +1,8 @@
 //! Tests of the lab, a file for each feature.
 
 mod analysis;
+mod compare;
 mod import;
 mod made_up;
+mod shift;
 mod store;

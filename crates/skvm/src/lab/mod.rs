@@ -1,5 +1,6 @@
 //! `skvm lab`.
 
+mod compare;
 mod export;
 mod import;
 mod list;
@@ -46,6 +47,7 @@ enum Action {
     Plans(plans::Command),
     Import(import::Command),
     List(list::Command),
+    Compare(compare::Command),
     Report(report::Command),
     Export(export::Command),
 }
@@ -57,6 +59,7 @@ impl Command {
             Action::Plans(command) => command.run(&self.options),
             Action::Import(command) => command.run(&self.options),
             Action::List(command) => command.run(&self.options),
+            Action::Compare(command) => command.run(&self.options),
             Action::Report(command) => command.run(&self.options),
             Action::Export(command) => command.run(&self.options),
         }
