@@ -30,6 +30,8 @@ tests=(
     tmux:tmux ethtool:ethtool virt-xml:virtinst :libibverbs-dev
     spectre-meltdown-checker:spectre-meltdown-checker
 )
+# The lab fetches the programs of its plans by itself, so that no server is started on every address.
+lab_tests=(ssh:openssh-client ansible-inventory:ansible-core :libssl-dev openssl:openssl)
 # Ubuntu compresses its kernel modules with zstd, which busybox cannot unpack.
 if grep -qs '^ID.*ubuntu' /etc/os-release; then
     guests+=(zstd:zstd)
@@ -90,24 +92,24 @@ install_linters() {
     fi
 }
 
-# Debian 12 has promtool only in the server's package, whose installation would start that server
-# on every address. So the program is unpacked into the cache, where the tests look too.
-unpack_promtool() {
-    local cache=${XDG_CACHE_HOME:-$HOME/.cache}/skvm scratch package
-    if have promtool || [[ -x $cache/promtool ]]; then
+# unpack PROGRAM PATH PACKAGE...: takes a program from the first of these packages that there is.
+# To install it would start a server on every address. So it goes into the cache, where the tests look too.
+unpack() {
+    local program=$1 path=$2 cache=${XDG_CACHE_HOME:-$HOME/.cache}/skvm scratch package
+    if have "$program" || [[ -x $cache/$program ]]; then
         return
     fi
-    have apt-get || die "Install the package of your distribution that holds promtool."
+    have apt-get || die "Install the package of your distribution that holds $program."
     scratch=$(mktemp -d)
-    for package in promtool prometheus; do
+    for package in "${@:3}"; do
         if (cd "$scratch" && apt-get -qq download "$package" 2>/dev/null); then
             dpkg -x "$scratch/$package"_*.deb "$scratch"
-            install -D "$scratch/usr/bin/promtool" "$cache/promtool"
+            install -D "$scratch/$path" "$cache/$program"
             break
         fi
     done
     rm -r "$scratch"
-    [[ -x $cache/promtool ]] || die "Cannot download promtool. Run apt-get update, and try again."
+    [[ -x $cache/$program ]] || die "Cannot download $program. Run apt-get update, and try again."
 }
 
 have cargo || die "cargo is not on the PATH. Install Rust, as https://rustup.rs describes."
@@ -127,7 +129,10 @@ test)
     install_missing "${build[@]}" "${lint[@]}" "${guests[@]}" "${peers[@]}" "${tests[@]}"
     install_missing "${deb[@]}" "${package_tests[@]}"
     install_missing "${rdma_guests[@]}" "${rdma_guest_tests[@]}"
-    unpack_promtool
+    install_missing "${lab_tests[@]}"
+    unpack promtool usr/bin/promtool promtool prometheus
+    install_missing :libwrap0
+    unpack sshd usr/sbin/sshd openssh-server
     ;;
 *) die "usage: $0 build|deb|run|lint|test|bench|fuzz|hw" ;;
 esac

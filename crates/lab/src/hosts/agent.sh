@@ -214,7 +214,8 @@ put() {
 
 has() {
     find_libraries
-    command -v -- "$1"
+    # A new shell, which has none of these functions.
+    sh -c 'command -v -- "$0"' "$1"
 }
 
 tools_folder() {

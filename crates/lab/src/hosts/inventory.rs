@@ -1,12 +1,14 @@
 //! Real machines, from an Ansible inventory. Ansible itself reads that, so every form of it works.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::fs;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::Value;
+use skvm_host::text::tidy;
 
 use super::Machine;
 
@@ -142,9 +144,19 @@ fn list(inventory: &Path) -> Result<BTreeMap<String, Group>, String> {
     let inventory = inventory
         .canonicalize()
         .map_err(|error| format!("{error}; name an Ansible inventory"))?;
-    let output = Command::new("ansible-inventory")
-        .args(["--list", "--inventory"])
-        .arg(inventory)
+    let mut ansible = Command::new("ansible-inventory");
+    let scratch = tempfile::tempdir().map_err(|error| error.to_string())?;
+    match without_mark(&inventory, scratch.path()) {
+        // That option finds the `group_vars` and `host_vars` beside the original.
+        Some(copy) => ansible
+            .arg("--inventory")
+            .arg(copy)
+            .arg("--playbook-dir")
+            .arg(inventory.with_file_name("")),
+        None => ansible.arg("--inventory").arg(inventory),
+    };
+    let output = ansible
+        .arg("--list")
         .envs([
             ("ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED", "true"),
             ("LC_ALL", "C.UTF-8"),
@@ -161,6 +173,15 @@ fn list(inventory: &Path) -> Result<BTreeMap<String, Group>, String> {
     }
     serde_json::from_slice(&output.stdout)
         .map_err(|error| format!("ansible-inventory printed no inventory: {error}"))
+}
+
+/// A copy of a file that starts with a byte-order mark, which Ansible takes for part of a name.
+fn without_mark(inventory: &Path, folder: &Path) -> Option<PathBuf> {
+    let bytes = fs::read(inventory)
+        .ok()
+        .filter(|it| it.first().is_some_and(|byte| !byte.is_ascii()))?;
+    let copy = folder.join(inventory.file_name()?);
+    fs::write(&copy, tidy(&bytes)).ok().map(|()| copy)
 }
 
 fn members<'a>(listing: &'a BTreeMap<String, Group>, group: &'a str) -> BTreeSet<&'a str> {

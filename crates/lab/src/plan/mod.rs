@@ -134,7 +134,9 @@ impl Plan {
             sets,
             remote,
         } = &self.choices;
-        let all = serde_json::json!([self.source, self.files, quick, sets, remote]);
+        // The cases too, which a later skvm might list in another order.
+        let cases: Vec<_> = self.cases.iter().map(|case| &case.key).collect();
+        let all = serde_json::json!([self.source, self.files, quick, sets, remote, cases]);
         digest(all.to_string().as_bytes())
     }
 }

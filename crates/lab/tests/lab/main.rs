@@ -4,5 +4,6 @@ mod analysis;
 mod compare;
 mod import;
 mod made_up;
+mod schedule;
 mod shift;
 mod store;

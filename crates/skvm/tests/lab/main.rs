@@ -1,7 +1,16 @@
 //! Tests that drive `skvm lab`, a file for each feature.
 
+mod bench;
 mod compare;
+mod endings;
 mod import;
 #[path = "../../../lab/tests/lab/made_up.rs"]
 mod made_up;
+mod plans;
+mod remote;
 mod reports;
+#[allow(dead_code)]
+#[path = "../daemon/root.rs"]
+mod root;
+mod running;
+mod tls;
