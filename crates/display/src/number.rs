@@ -32,6 +32,7 @@ pub fn quantity(value: f64, unit: &str) -> String {
             (seconds / size, (*name).to_owned())
         }
         ("1/s", _) => (scaled, format!("{prefix}/s")),
+        ("byte/s", _) => (scaled, format!("{prefix}B/s")),
         ("bit/s" | "B/s" | "B" | "Hz", _) => (scaled, format!("{prefix}{unit}")),
         _ => (value, unit.to_owned()),
     };

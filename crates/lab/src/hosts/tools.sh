@@ -21,6 +21,10 @@ fetch() {
 
 command -v apt-get >/dev/null || give_up "there is no apt to fetch it"
 mkdir -p "$tools"
+# Another campaign may be fetching the same.
+exec 9>"$tools/.lock"
+flock 9
+! command -v -- "$program" >/dev/null || exit 0
 scratch=$(mktemp -d "$tools/.fetch-XXXXXX")
 trap 'rm -rf "$scratch"' EXIT
 cd "$scratch" || exit
