@@ -14,9 +14,8 @@ ssh-keygen -q -t ed25519 -N '' -f user_key
 echo "192.0.2.* $(cat host_key.pub)" >known_hosts
 ip link add switch up type bridge
 ip address add 192.0.2.100/24 dev switch
-servers=
-# shellcheck disable=SC2086
-trap 'kill $servers' EXIT
+# A session behind a cut cable would outlive its server.
+trap 'for n in 1 2 3 4; do ip netns pids m$n; done | xargs -r kill -s KILL 2>/dev/null' EXIT
 for n in 1 2 3 4; do
     ip netns add m$n
     ip link add m$n up master switch type veth peer name eth0 netns m$n
@@ -26,7 +25,6 @@ for n in 1 2 3 4; do
     ip netns exec m$n "$(command -v sshd)" -D -f /dev/null -h "$PWD/host_key" -E "$PWD/sshd.log" \
         -o "AuthorizedKeysFile $PWD/user_key.pub" -o 'StrictModes no' -o "PidFile $PWD/sshd$n.pid" \
         -o "SetEnv BENCH=$PWD SKVM_LAB_TMP=$PWD/hosts MACHINE=m$n" &
-    servers="$servers $!"
     until [ -e sshd$n.pid ]; do
         kill -0 $!
         sleep 0.02

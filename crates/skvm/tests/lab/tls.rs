@@ -13,6 +13,7 @@ fn command(bench: &Bench, sets: &[&str]) -> Command {
         "workload=throughput",
         "warmup_seconds=0",
         "max_repeats=1",
+        "connections=2",
     ];
     let is_set = |default: &&str| {
         sets.iter()
