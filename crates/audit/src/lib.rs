@@ -50,3 +50,8 @@ pub fn audit(facts: &Facts, policy: &Policy) -> Result<Report, NoSuchTenant> {
     let verdicts = waivers::apply(&scene, rules::all(&scene, &exposure, &proposal));
     Ok(Report::new(&scene, &exposure, &proposal, verdicts))
 }
+
+/// What a host risks that does not defend against a vulnerability: how much, on which paths, and why.
+pub fn threat(vulnerability: &str) -> Option<(Severity, &'static [Path], &'static str)> {
+    rules::catalog::find(vulnerability).map(|it| (it.severity, it.paths, it.reason))
+}

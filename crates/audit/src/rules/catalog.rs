@@ -5,7 +5,7 @@ use crate::Path::{self, GuestToGuest, GuestToHost, WithinHost};
 use crate::Severity::{self, Critical, High, Medium};
 use crate::scene::Vendor::{self, Amd, Intel};
 
-pub(super) struct Entry {
+pub(crate) struct Entry {
     pub name: &'static str,
     /// Of a host that does not defend against it.
     pub severity: Severity,
@@ -23,7 +23,7 @@ pub(super) const HOST: &[Path] = &[GuestToHost];
 pub(super) const GUESTS: &[Path] = &[GuestToGuest];
 pub(super) const BOTH: &[Path] = &[GuestToHost, GuestToGuest];
 
-pub(super) fn find(name: &str) -> Option<&'static Entry> {
+pub(crate) fn find(name: &str) -> Option<&'static Entry> {
     ENTRIES.iter().find(|it| it.name == name)
 }
 

@@ -1,6 +1,6 @@
 //! The rules, a file for each family.
 
-mod catalog;
+pub(crate) mod catalog;
 mod devices;
 mod emulators;
 mod guest_flags;

@@ -46,7 +46,8 @@ pub fn shifted(point: &Quantile, diff: f64) -> String {
 pub fn is_of_samples(metric: &str) -> bool {
     let last = metric
         .strip_prefix("latency_")
-        .or(metric.strip_prefix("value_"));
+        .or(metric.strip_prefix("value_"))
+        .or(metric.strip_prefix("time_"));
     let is_quantile = |it: &str| {
         it.strip_prefix('p')
             .is_some_and(|it| it.parse::<f64>().is_ok())

@@ -34,6 +34,8 @@ pub struct Machine {
     pub rank: usize,
     /// What it is.
     pub kind: Kind,
+    /// How it is to be booted, if the plan would have it rebooted for that.
+    pub boot: Option<crate::reboot::Boot>,
 }
 
 /// What a host is.

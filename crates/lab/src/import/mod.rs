@@ -17,6 +17,7 @@ mod oslat;
 mod perf_bench;
 mod perf_stat;
 mod perftest;
+mod probe;
 mod requests;
 mod rtla;
 mod scan;
@@ -149,6 +150,7 @@ formats! {
     "rtla" => rtla::read,
     "sysbench" => sysbench::read,
     "wrk" => wrk::read,
+    "skvm-probe" => probe::read,
     "numbers" => numbers::read,
 }
 

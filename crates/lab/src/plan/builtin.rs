@@ -12,6 +12,14 @@ macro_rules! embed {
 
 /// `NAME.toml` is a plan, and the folder `NAME` has its files.
 const FILES: &[(&str, &str)] = embed![
+    "mitigation-cost.toml",
+    "mitigation-cost/cpus.sh",
+    "mitigation-cost/cyclictest.sh",
+    "mitigation-cost/jailhouse.sh",
+    "mitigation-cost/place.sh",
+    "mitigation-cost/probe.sh",
+    "mitigation-cost/smt.sh",
+    "mitigation-cost/stress.sh",
     "tls-offload.toml",
     "tls-offload/agreement.sh",
     "tls-offload/certificates.sh",

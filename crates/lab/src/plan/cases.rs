@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use super::schema::{Document, Host, Matrix, Phase, Scalar, Values, Workload};
+use super::schema::{Document, Host, Matrix, Phase, Reboot, Scalar, Values, Workload};
 use super::scope::Scope;
 use crate::hosts::{GuestSpec, Kind, Machine};
+use crate::reboot::Boot;
 use crate::store;
 
 const MAX_CASES: usize = 20_000;
@@ -114,6 +115,7 @@ fn case(
     }
     scope.set("workload", &workload.name);
     scope.set("variant", &variant.name);
+    (scope.values).insert("remote".to_owned(), Scalar::Flag(remote));
     if !scope.holds(workload.when.as_deref())? || !scope.holds(variant.when.as_deref())? {
         return Ok(None);
     }
@@ -144,7 +146,9 @@ fn case(
                 .filter(|it| it.role() == host.role())
                 .count();
             let (name, role) = (host.name.clone(), host.role().to_owned());
+            let boot = boot(host, &scope).map_err(|why| format!("host `{name}`: {why}"))?;
             machines.push(Machine {
+                boot: boot.filter(|_| !matches!(kind, Kind::Guest(_))),
                 name,
                 role,
                 number,
@@ -269,6 +273,20 @@ fn kind(host: &Host, scope: &Scope, remote: bool) -> Result<Kind, String> {
             }
         },
     )
+}
+
+fn boot(host: &Host, scope: &Scope) -> Result<Option<Boot>, String> {
+    let text =
+        |template: &Option<String>| Ok::<_, String>(scope.render_all(template.as_slice())?.pop());
+    let boot = |reboot: &Reboot| {
+        Ok(Boot {
+            args: text(&host.kernel_args)?.unwrap_or_default(),
+            without: text(&reboot.without)?.unwrap_or_default(),
+            kernel: text(&host.kernel)?,
+            microcode: text(&reboot.microcode)?,
+        })
+    };
+    host.reboot.as_ref().map(boot).transpose()
 }
 
 fn count(scope: &Scope, key: &str, template: Option<&Scalar>) -> Result<Option<u32>, String> {

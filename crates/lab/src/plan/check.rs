@@ -56,6 +56,11 @@ pub(super) fn complete(plan: &mut Document) -> Result<(), String> {
     }
     let names = names(plan)?;
     for variant in &plan.variant {
+        if let Some(other) = &variant.against
+            && plan.variant.iter().all(|it| it.name != *other)
+        {
+            return Err(format!("against = {other:?}: there is no such [[variant]]"));
+        }
         if variant.apply.is_some() && variant.restore.is_none() {
             return Err(format!(
                 "variant `{}` has `apply` but no `restore`; say how to put things back, or write restore = \"true\"",

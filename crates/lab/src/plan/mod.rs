@@ -121,6 +121,10 @@ impl Plan {
             .unwrap_or_default(),
             scale: document.scale.clone(),
             quick: self.choices.quick,
+            verdict: document.verdict.then(|| {
+                let variants = document.variant.iter();
+                (variants.filter_map(|it| Some((it.name.clone(), it.against.clone()?)))).collect()
+            }),
             values: values
                 .map(|(name, value)| (name.clone(), value.to_string()))
                 .collect(),

@@ -7,7 +7,8 @@ use super::cases::select;
 use super::schema::{Command, Metric, Phase, Scalar, Templates, Variant, Workload};
 use super::scope::Scope;
 use super::{Case, Plan};
-use crate::hosts::{Job, Seat};
+use crate::hosts::{Job, Kind, Machine, Seat};
+use crate::verdict::Expectation;
 
 /// A step's time limit, unless it has its own.
 const PATIENCE: u32 = 120;
@@ -267,6 +268,29 @@ impl<'a> Recipe<'a> {
         Ok([apply, check])
     }
 
+    /// What a host's facts must show, if the plan expects anything of it.
+    pub fn expectation(&self, machine: &Machine) -> Result<Option<Expectation>, String> {
+        let mut expectation = match (&machine.kind, &machine.boot) {
+            (Kind::Guest(guest), _) => Expectation {
+                kernel_args: guest.kernel_args.clone(),
+                kernel: guest.kernel.as_ref().map(|it| it.display().to_string()),
+                ..Expectation::default()
+            },
+            (_, Some(boot)) => Expectation {
+                kernel_args: boot.args.clone(),
+                kernel: boot.kernel.clone(),
+                ..Expectation::default()
+            },
+            _ => Expectation::default(),
+        };
+        let expect = &self.plan.document.host[machine.number].expect;
+        for (name, template) in expect {
+            let wanted = self.case.scope.render_all(&[template])?.pop();
+            (expectation.states).extend(wanted.map(|it| (name.clone(), it)));
+        }
+        Ok((!expect.is_empty() || machine.boot.is_some()).then_some(expectation))
+    }
+
     /// The workload's command, and its time limit.
     pub fn measurement(&self, warmup: bool) -> Result<(Job, Duration), String> {
         let (host, workload) = (&self.case.driver, self.workload);
@@ -343,6 +367,7 @@ pub(super) fn rehearse(plan: &Plan) -> Result<(), String> {
         needs(plan, case)?;
         recipe.uploads()?;
         recipe.switch()?;
+        (case.machines.iter()).try_for_each(|it| recipe.expectation(it).map(drop))?;
         recipe.measurement(false)?;
         recipe
             .workload

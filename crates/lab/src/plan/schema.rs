@@ -89,6 +89,7 @@ pub struct Document {
     pub title: String,
     pub baseline: Option<String>,
     pub scale: Option<String>,
+    pub verdict: bool,
     pub run: Settings,
     pub values: Values,
     pub matrix: Matrix,
@@ -159,6 +160,17 @@ pub struct Host {
     pub vfio: Many<String>,
     #[serde(default)]
     pub qemu_args: Many<String>,
+    pub reboot: Option<Reboot>,
+    #[serde(default)]
+    pub expect: Templates,
+}
+
+/// `[host.reboot]`. With it, a remote machine gets the host's `kernel` and `kernel_args` too.
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Reboot {
+    pub without: Option<String>,
+    pub microcode: Option<String>,
 }
 
 impl Host {
@@ -192,6 +204,7 @@ pub struct Tool {
 #[serde(deny_unknown_fields)]
 pub struct Variant {
     pub name: String,
+    pub against: Option<String>,
     pub when: Option<String>,
     #[serde(default)]
     pub on: Many<String>,

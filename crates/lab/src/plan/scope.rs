@@ -8,7 +8,7 @@ use minijinja::{Environment, ErrorKind, UndefinedBehavior, Value};
 use super::schema::{Scalar, Values};
 
 /// The names that the lab sets.
-pub(super) const GIVEN: [&str; 11] = [
+pub(super) const GIVEN: [&str; 12] = [
     "workload",
     "variant",
     "seconds",
@@ -20,6 +20,7 @@ pub(super) const GIVEN: [&str; 11] = [
     "cpu_count",
     "skvm",
     "warmup",
+    "remote",
 ];
 
 static JINJA: LazyLock<Environment> = LazyLock::new(|| {

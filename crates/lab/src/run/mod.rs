@@ -35,6 +35,8 @@ pub struct Orders<'a> {
     pub fresh: bool,
     /// Whether programs that a host lacks are fetched.
     pub fetch: bool,
+    /// Whether remote machines may be rebooted.
+    pub reboot: bool,
     /// Decides the order of the runs.
     pub seed: u64,
     /// Once this is set, the run in progress is given up, and every host is put back.

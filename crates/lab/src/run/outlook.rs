@@ -105,7 +105,9 @@ pub(super) fn length(case: &Case) -> f64 {
 pub(super) fn setting(case: &Case) -> Vec<&Machine> {
     case.machines
         .iter()
-        .filter(|it| matches!(it.kind, Kind::Guest(_)))
+        .filter(|it| {
+            matches!(it.kind, Kind::Guest(_)) || (it.kind == Kind::Ssh && it.boot.is_some())
+        })
         .collect()
 }
 

@@ -99,7 +99,7 @@ impl<'t, 'a> Trial<'t, 'a> {
         self.upload(&recipe)?;
         self.steps(recipe.switch().map(|[_, check]| check), Trouble::Invalid)?;
         self.steps(recipe.tasks(Phase::Setup), Trouble::Failed)?;
-        self.note_facts()?;
+        self.note_facts(&recipe)?;
         for service in recipe.tasks(Phase::Service).map_err(Trouble::Invalid)? {
             self.serve(service)?;
         }
@@ -195,7 +195,7 @@ impl<'t, 'a> Trial<'t, 'a> {
         self.run.output.extend(reply.errors.as_bytes());
     }
 
-    fn note_facts(&mut self) -> Result<(), Trouble> {
+    fn note_facts(&mut self, recipe: &Recipe) -> Result<(), Trouble> {
         for machine in &self.case.machines {
             let facts = self.ask(&machine.name, |host| host.facts())?;
             self.run.hosts.push(RunHost {
@@ -205,6 +205,14 @@ impl<'t, 'a> Trial<'t, 'a> {
                 facts: serde_json::to_string(&facts)
                     .map_err(|error| Trouble::Fatal(error.to_string()))?,
             });
+            if let Some(expectation) = recipe.expectation(machine).map_err(Trouble::Invalid)? {
+                expectation.confirm(&facts).map_err(|why| {
+                    Trouble::Invalid(format!(
+                        "the variant is not in force on {}: {why}",
+                        machine.name
+                    ))
+                })?;
+            }
         }
         Ok(())
     }

@@ -14,6 +14,7 @@ use super::trouble::Trouble;
 use super::{Event, Observer, Orders};
 use crate::hosts::{Host, Kind, Machine, Silence, Stage, Surroundings};
 use crate::plan::{Case, Plan, recipe};
+use crate::reboot::{self, Rebooter};
 use crate::store::{self, NewRun};
 
 /// How often in a row a site may be lost and found again without getting a run done.
@@ -28,6 +29,7 @@ pub(super) struct Worker<'a, 'l> {
     observer: Observer<'a>,
     hosts: BTreeMap<String, Opened<'a>>,
     around: Surroundings<'a>,
+    rebooter: Rebooter<'a>,
     /// The remote hosts that have answered. Only these are waited for.
     reached: BTreeSet<String>,
     /// Why a remote host, or else this machine, lacks a program; none if it has it.
@@ -48,6 +50,13 @@ impl<'a, 'l> Worker<'a, 'l> {
         let patience = Duration::from_secs(plan.settings().patience_seconds.into());
         Self {
             around: Surroundings::new(&orders.sites[site], token, patience, orders.interrupted),
+            rebooter: Rebooter::new(
+                &orders.sites[site],
+                token,
+                patience,
+                orders.reboot,
+                move |text| observer(Event::Remark(text)),
+            ),
             hosts: BTreeMap::new(),
             reached: BTreeSet::new(),
             programs: BTreeMap::new(),
@@ -76,6 +85,10 @@ impl<'a, 'l> Worker<'a, 'l> {
     pub fn work(mut self) -> Result<(), store::Error> {
         let ended = self.rounds();
         self.close_unless(|_| false);
+        let machines = self.plan.cases.iter().flat_map(|it| &it.machines);
+        for leftover in self.rebooter.restore(machines) {
+            self.ledger().note_leftover(leftover);
+        }
         self.ledger()
             .retire(self.site, ended.as_ref().ok().cloned().flatten());
         ended.map(drop)
@@ -162,6 +175,13 @@ impl<'a, 'l> Worker<'a, 'l> {
     }
 
     fn open(&mut self, machine: &Machine) -> Result<(), Trouble> {
+        if !self.hosts.contains_key(&machine.name) {
+            self.rebooter.ensure(machine).map_err(|error| match error {
+                reboot::Error::Refused(why) => Trouble::Skipped(why),
+                reboot::Error::Failed(why) => Trouble::Invalid(why),
+                reboot::Error::Lost(why) => Trouble::Fatal(why),
+            })?;
+        }
         let (name, start) = (&machine.name, Instant::now());
         while !self.hosts.contains_key(name) {
             match self.around.open(machine) {

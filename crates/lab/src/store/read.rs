@@ -47,6 +47,11 @@ impl Store {
         self.campaigns_where("digest = ? ORDER BY id DESC", [digest])
     }
 
+    /// The campaigns whose variants are mitigations, the latest first.
+    pub fn campaigns_with_verdict(&self) -> Result<Vec<Campaign>, Error> {
+        self.campaigns_where("outline ->> 'verdict' IS NOT NULL ORDER BY id DESC", [])
+    }
+
     /// The text of a campaign's plan.
     pub fn source(&self, campaign: i64) -> Result<Option<String>, Error> {
         let sql = "SELECT source FROM campaigns WHERE id = ?";

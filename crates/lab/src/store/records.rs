@@ -106,6 +106,9 @@ pub struct Outline {
     pub quick: bool,
     /// The plan's constants, after `--set`.
     pub values: BTreeMap<String, String>,
+    /// If its variants are mitigations: those that are set against another than the baseline.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub verdict: Option<BTreeMap<String, String>>,
 }
 
 /// A campaign that is yet to be stored.

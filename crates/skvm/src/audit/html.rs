@@ -6,6 +6,7 @@ use serde_json::{Value, json};
 use skvm_audit::report::{Cell, Grid};
 use skvm_audit::{Channel, Report};
 
+use super::costs::Costs;
 use super::text::{self, Block};
 use crate::failure::Failure;
 use crate::text::{printable, some_of};
@@ -26,7 +27,7 @@ const MARKS: [(Channel, &str, &str); 7] = [
     (Channel::LastLevelCache, "LLC", "low"),
 ];
 
-pub(super) fn page(report: &Report) -> Result<String, Failure> {
+pub(super) fn page(report: &Report, costs: Option<&Costs>) -> Result<String, Failure> {
     let entries = report.vulnerabilities.iter().map(|it| {
         let text = it.text.as_deref().unwrap_or("");
         json!({ "name": it.name, "state": it.state_name(), "text": text })
@@ -66,7 +67,9 @@ pub(super) fn page(report: &Report) -> Result<String, Failure> {
         "vms": Vec::from_iter(vms),
         "more_vms": report.vms.len().saturating_sub(MAX_VMS),
     });
+    context["costs_title"] = json!(costs.map(Costs::title));
     disarm(&mut context);
+    context["costs"] = json!(costs.map(Costs::html).transpose()?);
     let mut templates = Environment::new();
     templates.set_undefined_behavior(UndefinedBehavior::Strict);
     // The name's ending turns escaping on.

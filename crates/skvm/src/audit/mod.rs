@@ -1,5 +1,6 @@
 //! `skvm audit`: which tenant is exposed to which, and the fix.
 
+mod costs;
 mod diff;
 pub mod file;
 mod html;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use skvm_audit::Severity;
 use skvm_audit::report::Threshold;
 
+use self::costs::Costs;
 use self::input::Input;
 use crate::calendar;
 use crate::failure::Failure;
@@ -62,6 +64,9 @@ pub struct Command {
     /// Also write metrics for the node exporter's textfile collector; `-` as for --html
     #[arg(long, value_name = "FILE")]
     prometheus: Option<PathBuf>,
+    /// Also show what each mitigation costs, from this database of `skvm lab run mitigation-cost`
+    #[arg(long, value_name = "FILE")]
+    db: Option<PathBuf>,
 }
 
 #[derive(clap::Subcommand)]
@@ -116,24 +121,35 @@ impl Command {
             ));
         }
         for path in files() {
-            file::check_is_not_among(path, self.input.paths())?;
+            file::check_is_not_among(path, self.input.paths().chain(&self.db))?;
         }
         let outcome = self.input.audit(self.tenant.clone())?;
         let report = &outcome.report;
+        let costs = self
+            .db
+            .as_ref()
+            .map(|db| Costs::read(db, report))
+            .transpose()?;
         let threshold = self.fail_on.threshold(self.allow_unknown);
         let failing = report.count(|it| threshold.is_met_by(it));
 
         let save = |path: &Path, text: String| file::replace(path, text.as_bytes());
         if let Some(path) = &self.html {
-            save(path, html::page(report)?)?;
+            save(path, html::page(report, costs.as_ref())?)?;
         }
         if let Some(path) = &self.prometheus {
             save(path, metrics::text(report, failing, calendar::now()))?;
         }
         if self.json {
-            output::print_json(report)?;
+            output::print_json(&costs::Document {
+                report,
+                mitigation_costs: costs.as_ref(),
+            })?;
         } else if printed == 0 {
             output::print(text::report(report, self.all))?;
+            costs
+                .iter()
+                .try_for_each(|it| output::print(format_args!("\n{it}")))?;
         }
         outcome.check_inputs()?;
         match failing {

@@ -6,6 +6,7 @@ mod import;
 mod list;
 mod outlook;
 mod plans;
+mod probe;
 mod progress;
 mod report;
 mod run;
@@ -50,6 +51,9 @@ enum Action {
     Compare(compare::Command),
     Report(report::Command),
     Export(export::Command),
+    /// The small programs of the plan mitigation-cost; that plan runs them
+    #[command(subcommand, hide = true)]
+    Probe(probe::Command),
 }
 
 impl Command {
@@ -62,6 +66,7 @@ impl Command {
             Action::Compare(command) => command.run(&self.options),
             Action::Report(command) => command.run(&self.options),
             Action::Export(command) => command.run(&self.options),
+            Action::Probe(command) => command.run(),
         }
     }
 }

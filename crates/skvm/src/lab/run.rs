@@ -55,6 +55,9 @@ pub struct Command {
     /// Skip the cases whose programs are missing, and fetch no package
     #[arg(long)]
     no_fetch: bool,
+    /// Let the plan reboot the inventory's machines into other kernel settings, each for one boot
+    #[arg(long, requires = "inventory")]
+    allow_reboot: bool,
     /// Decides the order of the runs [default: a new one each time]
     #[arg(long, value_name = "NUMBER")]
     seed: Option<u64>,
@@ -95,6 +98,7 @@ impl Command {
             sites: &sites,
             fresh: self.fresh,
             fetch: !self.no_fetch,
+            reboot: self.allow_reboot,
             seed: self.seed.unwrap_or_else(run::random_seed),
             interrupted: &interrupted,
         };
