@@ -21,6 +21,7 @@ pub use self::unmeasured::Unmeasured;
 use crate::reading::Value;
 use crate::stats::ratio::CONFIDENCE;
 use crate::store::{self, Campaign, CaseState, Hardware, Series, Store, StoredCase};
+use crate::verdict::Verdict;
 
 /// The most cases whose metrics' names are looked up.
 const NAMED_CASES: usize = 500;
@@ -51,6 +52,8 @@ pub struct Analysis {
     pub counts: Counts,
     /// The answers, in words.
     pub findings: Vec<Finding>,
+    /// What each mitigation protects and costs, if the variants are mitigations.
+    pub verdict: Option<Verdict>,
     /// The figures, by workload and then in the plan's order.
     pub groups: Vec<Group>,
     /// How they grow with cores.
@@ -137,6 +140,7 @@ impl Analysis {
                 &campaign.outline.baseline,
                 counts.comparisons,
             ),
+            verdict: Verdict::of(store, &campaign, None)?,
             unmeasured: unmeasured::all(&cases),
             notes: notes(&measured, &groups),
             campaign,

@@ -9,6 +9,7 @@ use super::sheet::{Sheet, workloads};
 use super::{Error, figures, words};
 use crate::analysis::{Analysis, Group, label};
 use crate::store::{Hardware, Store};
+use crate::verdict::Verdict;
 
 /// The look of the report and of the web UI.
 pub const STYLE: &str = include_str!("style.css");
@@ -101,6 +102,7 @@ pub fn body(
         "hardware": words::hardware(analysis),
         "is_emulated": analysis.hardware == Some(Hardware::Emulated),
         "findings": some(findings),
+        "verdict": analysis.verdict.as_ref().map(Verdict::html).transpose()?,
         "unmeasured": some(unmeasured),
         "sections": sections,
         "method": words::method(analysis),

@@ -55,6 +55,7 @@ impl Display for Analysis {
             "Findings",
             self.findings.iter().map(|it| it.text.clone()),
         ));
+        blocks.extend(self.verdict.iter().map(|it| format!("Verdict\n{it}")));
         blocks.extend(words::hardware(self).map(str::to_owned));
         f.write_str(&blocks.join("\n\n"))
     }

@@ -7,3 +7,4 @@ mod made_up;
 mod schedule;
 mod shift;
 mod store;
+mod verdict;

@@ -46,7 +46,9 @@ fn verdict(cases: &[MadeUp]) -> Verdict {
     assert!(Verdict::of(&store, &campaign, None).unwrap().is_none());
     campaign.outline.baseline = "none".to_owned();
     campaign.outline.verdict = Some(BTreeMap::from([("ssbd".into(), "default".into())]));
-    Verdict::of(&store, &campaign, Some(110.0)).unwrap().unwrap()
+    Verdict::of(&store, &campaign, Some(110.0))
+        .unwrap()
+        .unwrap()
 }
 
 #[test]
@@ -62,7 +64,10 @@ fn each_mitigation_has_what_it_protects_its_costs_and_its_deadline() {
     let [none, default, ssbd, _] = &verdict.mitigations[..] else {
         panic!("{verdict}")
     };
-    assert_eq!((none.costs[0].median.diff, none.effect.vulnerable.len()), (None, 2));
+    assert_eq!(
+        (none.costs[0].median.diff, none.effect.vulnerable.len()),
+        (None, 2)
+    );
     for (mitigation, shift, late) in [(default, 10.0, 0.0), (ssbd, 5.0, 750.0)] {
         let cost = &mitigation.costs[0];
         for point in [cost.median, cost.tail] {
@@ -95,10 +100,18 @@ fn a_variant_that_changes_nothing_and_an_emulated_one_are_called_so() {
         measured("newer", 1, &newer).each_run(|run| run.hardware = Hardware::Emulated),
         measured("unknown", 1, &Facts::default()),
     ]);
-    let idle = Vec::from_iter(verdict.mitigations.iter().map(|it| it.effect.changes_nothing));
+    let idle = Vec::from_iter(
+        verdict
+            .mitigations
+            .iter()
+            .map(|it| it.effect.changes_nothing),
+    );
     assert_eq!(idle, [false, true, false, false]);
     let shown = verdict.to_string();
-    assert!(shown.contains("pti against none\n  Changes nothing on this CPU"), "{shown}");
+    assert!(
+        shown.contains("pti against none\n  Changes nothing on this CPU"),
+        "{shown}"
+    );
     assert!(shown.contains("says nothing about hardware\n  Changes kernel 7.1, not 6.1."));
 }
 
@@ -111,7 +124,12 @@ fn only_facts_that_show_a_variant_confirm_it() {
     facts.realtime.isolated = Fact::known("", CpuMask::from_hex("6").unwrap());
     facts.realtime.default_interrupt_cpus = Fact::known("", CpuMask::from_hex("3").unwrap());
     for (args, kernel, state, holds) in [
-        ("nopti mds=full root=x", "/boot/vmlinuz-6.1", "spectre_v2=on", true),
+        (
+            "nopti mds=full root=x",
+            "/boot/vmlinuz-6.1",
+            "spectre_v2=on",
+            true,
+        ),
         ("mds=off", "", "", false),
         ("mitigations=off", "", "", false),
         ("", "/boot/vmlinuz-6.1-rt", "", false),
@@ -127,8 +145,16 @@ fn only_facts_that_show_a_variant_confirm_it() {
         let expectation = Expectation {
             kernel_args: args.to_owned(),
             kernel: Some(kernel.to_owned()),
-            states: state.split_once('=').map(|(name, it)| (name.into(), it.into())).into_iter().collect(),
+            states: state
+                .split_once('=')
+                .map(|(name, it)| (name.into(), it.into()))
+                .into_iter()
+                .collect(),
         };
-        assert_eq!(expectation.confirm(&facts).is_ok(), holds, "{expectation:?}");
+        assert_eq!(
+            expectation.confirm(&facts).is_ok(),
+            holds,
+            "{expectation:?}"
+        );
     }
 }

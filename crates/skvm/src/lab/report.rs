@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use clap::Args;
 use skvm_lab::analysis::{self, Analysis};
 use skvm_lab::report;
+use skvm_lab::verdict::Verdict;
 
 use super::Options;
 use crate::failure::Failure;
@@ -23,6 +24,9 @@ pub struct Command {
     /// Compare this metric, and not the one that the plan names
     #[arg(long, value_name = "NAME")]
     metric: Option<String>,
+    /// Judge the latencies of mitigation-cost by this deadline, and not by the plan's
+    #[arg(long, value_name = "MICROSECONDS", value_parser = deadline)]
+    deadline_us: Option<f64>,
     /// Also write one web page that needs no other file
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
@@ -34,6 +38,14 @@ pub struct Command {
     csv: Option<PathBuf>,
 }
 
+fn deadline(words: &str) -> Result<f64, &'static str> {
+    let number = words
+        .parse::<f64>()
+        .ok()
+        .filter(|it| it.is_finite() && *it > 0.0);
+    number.ok_or("give a number of microseconds above zero")
+}
+
 impl Command {
     pub(super) fn run(self, options: &Options) -> Result<(), Failure> {
         let store = options.open()?;
@@ -41,7 +53,15 @@ impl Command {
             Some(words) => store.find_campaign(words)?,
             None => store.latest_campaign()?,
         };
-        let analysis = Analysis::by_metric(&store, campaign.id, self.metric.as_deref())?;
+        let mut analysis = Analysis::by_metric(&store, campaign.id, self.metric.as_deref())?;
+        if self.deadline_us.is_some() {
+            let verdict = Verdict::of(&store, &campaign, self.deadline_us)?;
+            analysis.verdict = Some(verdict.ok_or_else(|| {
+                Failure::usage(
+                    "this campaign has no verdict, and so no deadline; name one of mitigation-cost",
+                )
+            })?);
+        }
         if let Some(path) = &self.html {
             report::save_html(&store, &analysis, path)?;
         }

@@ -6,7 +6,9 @@ mod endings;
 mod import;
 #[path = "../../../lab/tests/lab/made_up.rs"]
 mod made_up;
+mod mitigations;
 mod plans;
+mod reboot;
 mod remote;
 mod reports;
 #[allow(dead_code)]

@@ -7,8 +7,8 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
-use skvm_rig::guest::kernel::Kernel;
 use skvm_rig::guest::Spec;
+use skvm_rig::guest::kernel::Kernel;
 use skvm_rig::tether::tether;
 
 use crate::bench::{Bench, RATE};
@@ -29,7 +29,8 @@ reboot = {}
 name = "w"
 command = "echo rate 1"
 "#;
-const SSH: &str = "-F /dev/null -o UserKnownHostsFile=known_hosts -o HostKeyAlias=machine -i user_key -l root";
+const SSH: &str =
+    "-F /dev/null -o UserKnownHostsFile=known_hosts -o HostKeyAlias=machine -i user_key -l root";
 
 #[test]
 fn the_machine_that_the_lab_runs_on_is_never_rebooted_whatever_it_is_called() {
@@ -42,19 +43,44 @@ fn the_machine_that_the_lab_runs_on_is_never_rebooted_whatever_it_is_called() {
         fs::create_dir_all(bench.path(folder)).unwrap();
     }
     bench.write("boot/grub/grub.cfg", "load_env\nsource custom.cfg\n");
-    let release = rustix::system::uname().release().to_string_lossy().into_owned();
+    let release = rustix::system::uname()
+        .release()
+        .to_string_lossy()
+        .into_owned();
     bench.write(&format!("boot/vmlinuz-{release}"), "");
     script("stubs/ssh", include_str!("ssh.sh"));
-    for tool in ["reboot", "systemctl", "grub-editenv", "grub-probe", "grub-mkrelpath"] {
-        script(&format!("stubs/{tool}"), "#!/bin/sh\necho \"$0\" >>\"$BENCH/calls\"\n");
+    for tool in [
+        "reboot",
+        "systemctl",
+        "grub-editenv",
+        "grub-probe",
+        "grub-mkrelpath",
+    ] {
+        script(
+            &format!("stubs/{tool}"),
+            "#!/bin/sh\necho \"$0\" >>\"$BENCH/calls\"\n",
+        );
     }
     let boot = bench.path("boot").display().to_string();
-    bench.write("hosts.ini", format!("[target]\nelsewhere.invalid skvm_boot_dir={boot} skvm_boot_seconds=1\n"));
-    let path = format!("PATH={}:{}", bench.path("stubs").display(), std::env::var("PATH").unwrap());
-    for arguments in [&["-i", "hosts.ini", "--allow-reboot"][..], &["--set", "kind=local"]] {
+    bench.write(
+        "hosts.ini",
+        format!("[target]\nelsewhere.invalid skvm_boot_dir={boot} skvm_boot_seconds=1\n"),
+    );
+    let path = format!(
+        "PATH={}:{}",
+        bench.path("stubs").display(),
+        std::env::var("PATH").unwrap()
+    );
+    for arguments in [
+        &["-i", "hosts.ini", "--allow-reboot"][..],
+        &["--set", "kind=local"],
+    ] {
         Bench::finish(bench.command(&[&path], &[&["plan.toml"], arguments].concat())).with(3);
         let [ending] = bench.endings().try_into().unwrap();
-        assert!(ending.starts_with("skipped: ") && ending.contains("never rebooted"), "{ending}");
+        assert!(
+            ending.starts_with("skipped: ") && ending.contains("never rebooted"),
+            "{ending}"
+        );
         assert_eq!(bench.read("calls"), "");
         assert_eq!(fs::read_dir(bench.path("boot/grub")).unwrap().count(), 1);
     }
@@ -71,9 +97,20 @@ impl Machine {
     fn start() -> Self {
         let bench = Bench::new("");
         let find = "PATH=$PATH:/usr/sbin:${XDG_CACHE_HOME:-$HOME/.cache}/skvm; command -v sshd";
-        let sshd = Command::new("sh").args(["-c", find]).output().unwrap().stdout;
-        assert!(!sshd.is_empty(), "there is no sshd; run scripts/setup.sh test");
-        let settings = format!("{}\n{}\n", bench.folder().display(), env!("CARGO_BIN_EXE_skvm"));
+        let sshd = Command::new("sh")
+            .args(["-c", find])
+            .output()
+            .unwrap()
+            .stdout;
+        assert!(
+            !sshd.is_empty(),
+            "there is no sshd; run scripts/setup.sh test"
+        );
+        let settings = format!(
+            "{}\n{}\n",
+            bench.folder().display(),
+            env!("CARGO_BIN_EXE_skvm")
+        );
         let kernel = Kernel::of_package("linux-image-amd64").unwrap();
         let spec = Spec::new("machine")
             .kernel(kernel.clone())
@@ -81,24 +118,52 @@ impl Machine {
             .file("/machine.sh", include_str!("init.sh"))
             .file("/settings", [settings.as_bytes(), &sshd].concat());
         let modules = ["9p", "9pnet_virtio", "overlay", "crc32c_generic", "ext4"];
-        let image = modules.into_iter().fold(spec, Spec::module).image().unwrap();
+        let image = modules
+            .into_iter()
+            .fold(spec, Spec::module)
+            .image()
+            .unwrap();
         let mut disk = Command::new("sh");
-        disk.args(["-c", include_str!("disk.sh"), "sh"]).current_dir(bench.folder());
-        disk.arg(&kernel.image).arg(&kernel.release).arg(image.initramfs());
+        disk.args(["-c", include_str!("disk.sh"), "sh"])
+            .current_dir(bench.folder());
+        disk.arg(&kernel.image)
+            .arg(&kernel.release)
+            .arg(image.initramfs());
         // It is usually booted without page-table isolation, which `default` must undo.
-        assert!(disk.arg(format!("{} nopti", image.command_line)).status().unwrap().success());
+        assert!(
+            disk.arg(format!("{} nopti", image.command_line))
+                .status()
+                .unwrap()
+                .success()
+        );
 
-        let free = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap();
+        let free = TcpListener::bind("127.0.0.1:0")
+            .unwrap()
+            .local_addr()
+            .unwrap();
         let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args("-accel tcg -cpu Nehalem -m 768 -nodefaults -display none -serial file:console".split(' '))
-            .args(["-drive", "file=disk,format=raw,if=virtio"])
-            .args(["-virtfs", "local,path=/,mount_tag=root,readonly=on,security_model=none,multidevs=remap"])
-            .args(["-netdev", &format!("user,id=n,restrict=on,hostfwd=tcp:{free}-:22")])
-            .args(["-device", "virtio-net-pci,netdev=n,romfile="]);
-        let qemu = tether(qemu.current_dir(bench.folder()).stdin(Stdio::null()), Signal::KILL);
+        qemu.args(
+            "-accel tcg -cpu Nehalem -m 768 -nodefaults -display none -serial file:console"
+                .split(' '),
+        )
+        .args(["-drive", "file=disk,format=raw,if=virtio"])
+        .args([
+            "-virtfs",
+            "local,path=/,mount_tag=root,readonly=on,security_model=none,multidevs=remap",
+        ])
+        .args([
+            "-netdev",
+            &format!("user,id=n,restrict=on,hostfwd=tcp:{free}-:22"),
+        ])
+        .args(["-device", "virtio-net-pci,netdev=n,romfile="]);
+        let qemu = tether(
+            qemu.current_dir(bench.folder()).stdin(Stdio::null()),
+            Signal::KILL,
+        );
         let port = free.port().to_string();
         let variables = "ansible_host=127.0.0.1 skvm_emulated=true skvm_boot_seconds=600";
-        let line = format!("machine {variables} ansible_port={port} ansible_ssh_common_args='{SSH}'");
+        let line =
+            format!("machine {variables} ansible_port={port} ansible_ssh_common_args='{SSH}'");
         bench.write("hosts.ini", format!("[target]\n{line}\n"));
         Self {
             qemu: qemu.spawn().unwrap(),
@@ -109,28 +174,46 @@ impl Machine {
 
     /// Its command line, and all that is in GRUB's folder, once it answers.
     fn state(&self) -> String {
-        let script = "cd /boot/grub && cat /proc/cmdline custom.cfg && ls && grub-editenv grubenv list";
+        let script =
+            "cd /boot/grub && cat /proc/cmdline custom.cfg && ls && grub-editenv grubenv list";
         let mut ssh = Command::new("ssh");
         ssh.args(SSH.split(' ')).current_dir(self.bench.folder());
-        ssh.args(["-oBatchMode=yes", "-oConnectTimeout=10", "-p", &self.port, "127.0.0.1", script]);
+        ssh.args([
+            "-oBatchMode=yes",
+            "-oConnectTimeout=10",
+            "-p",
+            &self.port,
+            "127.0.0.1",
+            script,
+        ]);
         let start = Instant::now();
         loop {
             let output = ssh.output().unwrap();
             if output.status.success() {
                 return String::from_utf8(output.stdout).unwrap();
             }
-            assert!(start.elapsed().as_secs() < 300, "{output:?}\n{}", self.bench.read("console"));
+            assert!(
+                start.elapsed().as_secs() < 300,
+                "{output:?}\n{}",
+                self.bench.read("console")
+            );
             std::thread::sleep(Duration::from_secs(1));
         }
     }
 
     fn boots(&self) -> usize {
-        self.bench.read("console").matches("Server listening on 0.0.0.0").count()
+        self.bench
+            .read("console")
+            .matches("Server listening on 0.0.0.0")
+            .count()
     }
 
     fn command(&self, more: &str) -> Command {
         let words = "mitigation-cost --quick -i hosts.ini --json --set workload=system-call --set max_repeats=1";
-        self.bench.command(&[], &Vec::from_iter(words.split(' ').chain(more.split(' '))))
+        self.bench.command(
+            &[],
+            &Vec::from_iter(words.split(' ').chain(more.split(' '))),
+        )
     }
 }
 
@@ -154,23 +237,36 @@ fn a_remote_machine_boots_each_variant_once_and_ends_as_it_was_whatever_fails() 
     // The lab is killed while the machine boots its first variant.
     let variants = "--allow-reboot --set variant=none,default";
     let running = bench.start(machine.command(variants));
-    bench.until("down", || bench.read("console").contains("reboot: Restarting system"));
+    bench.until("down", || {
+        bench.read("console").contains("reboot: Restarting system")
+    });
     drop(running);
     assert!(machine.state().contains("skvm.lab="));
-    let resumed = Bench::finish(machine.command(variants)).with(0).saying("resumes");
+    let resumed = Bench::finish(machine.command(variants))
+        .with(0)
+        .saying("resumes");
     let default = &resumed.json()["verdict"]["mitigations"][1];
     let protects = default["protects"].as_array().unwrap();
-    assert!(protects.iter().any(|it| it["name"] == "meltdown"), "{default}");
+    assert!(
+        protects.iter().any(|it| it["name"] == "meltdown"),
+        "{default}"
+    );
     assert_eq!(default["hardware"], "emulated");
     assert_eq!((machine.state(), machine.boots()), (before.clone(), 4));
 
-    let custom = |setting| machine.command(&format!("--allow-reboot --set variant=custom --set {setting}"));
+    let custom = |setting| {
+        machine.command(&format!(
+            "--allow-reboot --set variant=custom --set {setting}"
+        ))
+    };
     for (setting, console) in [
         ("custom_args=rdinit=/missing", "Kernel panic"),
         ("custom_kernel=/boot/vmlinuz-broken", "error: "),
     ] {
         let seen = bench.read("console").len();
-        Bench::finish(custom(setting)).with(1).saying("came back as it usually boots");
+        Bench::finish(custom(setting))
+            .with(1)
+            .saying("came back as it usually boots");
         assert!(bench.read("console")[seen..].contains(console));
         assert_eq!(machine.state(), before);
     }
