@@ -263,8 +263,14 @@ impl<'a> Measured<'a> {
             ..Settings::default()
         };
         let mut points = shift::shift(base, &self.sample, &settings);
-        for point in points.iter_mut().filter(|_| other.is_none()) {
-            (point.a, point.diff, point.low, point.high) = (None, None, None, None);
+        for point in &mut points {
+            if other.is_none() {
+                (point.a, point.diff) = (None, None);
+            }
+            // Successive latencies are alike, so only repeats can tell a cost from chance.
+            if other.is_none() || base.extent.runs.max(self.sample.extent.runs) == 1 {
+                (point.low, point.high) = (None, None);
+            }
         }
         let mut parameters = case.parameters.clone();
         parameters.retain(|name, _| {

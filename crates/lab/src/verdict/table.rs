@@ -22,7 +22,7 @@ impl Verdict {
             .map(|it| format!(" The deadline is {}.", quantity(it, "us")));
         format!(
             "A cost is the shift from the other variant. A ? marks one that is not clear: its \
-             interval includes zero. A mitigation's intervals hold together at {}%.{}",
+             interval includes zero, or there are no repeats. A mitigation's intervals hold together at {}%.{}",
             100.0 * self.confidence,
             deadline.unwrap_or_default()
         )

@@ -103,6 +103,10 @@ fn a_process_is_protected_or_the_variant_is_said_to_change_nothing() {
     if status.contains("Speculation_Store_Bypass:\tthread vulnerable") {
         assert_eq!(ssbd["protects"][0]["name"], "spec_store_bypass");
         assert!(ssbd["against"] == "default" && ssbd["costs"][0]["median"]["diff"].is_f64());
+        assert!(
+            ssbd["costs"][0]["median"]["low"].is_null(),
+            "one run has no interval"
+        );
         let inside = skvm(
             &bench,
             "lab probe protect store-bypass -- cat /proc/self/status",
@@ -139,7 +143,7 @@ fn a_guest_boots_with_page_table_isolation_alone() {
     let bench = Bench::new("");
     let ended = run(
         &bench,
-        "platform=guest variant=pti workload=system-call max_repeats=1 guest_vcpus=1",
+        "platform=guest variant=pti workload=system-call max_repeats=1",
     );
     let verdict = &ended.with(0).json()["verdict"];
     let vulnerable = mitigation(verdict, "pti")["vulnerable"].as_array().unwrap();
