@@ -29,6 +29,7 @@ tests=(
     libvirtd:libvirt-daemon virsh:libvirt-clients :libvirt-daemon-driver-qemu xmllint:libxml2-utils
     tmux:tmux ethtool:ethtool virt-xml:virtinst :libibverbs-dev
     spectre-meltdown-checker:spectre-meltdown-checker
+    chromium:chromium chromedriver:chromium-driver
 )
 # The lab fetches the programs of its plans by itself, so that no server is started on every address.
 lab_tests=(ssh:openssh-client ansible-inventory:ansible-core :libssl-dev openssl:openssl)

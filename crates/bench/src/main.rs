@@ -16,6 +16,7 @@ mod footprint;
 mod guard;
 mod huge_pages;
 mod image;
+mod lab_pages;
 mod live;
 mod machine;
 mod modelled;

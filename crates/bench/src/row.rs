@@ -18,6 +18,7 @@ use crate::crowd::Crowd;
 use crate::demo;
 use crate::footprint::{self, DEVICES, SILENT_GUESTS};
 use crate::guard::Guard;
+use crate::lab_pages::LabPages;
 use crate::live::Live;
 use crate::modelled::Modelled;
 use crate::net::{self, SHORTEST, Traffic};
@@ -49,6 +50,7 @@ pub enum Row {
     CacheMonitor(CacheMonitor),
     CacheLeak(CacheLeak),
     Guard(Guard),
+    LabPages(LabPages),
     Live(Live),
     Modelled(Modelled),
     CacheSimulated(CacheSimulated),
@@ -112,6 +114,7 @@ impl Row {
         rows.extend(Guard::all().map(Self::Guard));
         rows.extend([CacheTraces::Benign, CacheTraces::Attacks].map(Self::CacheTraces));
         rows.extend(CacheLeak::all().map(Self::CacheLeak));
+        rows.extend([LabPages::Many, LabPages::One].map(Self::LabPages));
         rows.push(Self::Demo);
         rows.push(Self::RdmaGuests);
         rows.extend(Live::all().map(Self::Live));
@@ -150,6 +153,7 @@ impl Row {
             Self::Audit(it) => it.name().to_owned(),
             Self::Compare(it) => it.name().to_owned(),
             Self::CacheLeak(it) => it.name(),
+            Self::LabPages(it) => it.name().to_owned(),
             Self::Live(it) => it.name().to_owned(),
             Self::CacheMonitor(it) => it.name(),
             Self::Guard(it) => it.name(),
@@ -178,6 +182,7 @@ impl Row {
             Self::Audit(it) => it.work(),
             Self::Compare(it) => it.work().to_owned(),
             Self::CacheLeak(it) => it.work(),
+            Self::LabPages(it) => it.work().to_owned(),
             Self::Live(it) => it.work().to_owned(),
             Self::CacheMonitor(it) => it.work(),
             Self::Guard(it) => it.work(),
@@ -207,6 +212,7 @@ impl Row {
             Self::Rdma(it) => Some(it.peer()),
             Self::CacheTraces(_) => None,
             Self::Crowd(it) => it.peer(),
+            Self::LabPages(_) => None,
             Self::Live(it) => it.peer(),
         }
     }
@@ -225,6 +231,7 @@ impl Row {
             Self::Rdma(it) => it.unit(),
             Self::CacheTraces(it) => it.unit(),
             Self::Crowd(it) => it.unit(),
+            Self::LabPages(_) => LabPages::UNIT,
             Self::Live(it) => it.unit(),
             Self::CacheMonitor(_) => CacheMonitor::UNIT,
             Self::Guard(it) => it.unit(),
@@ -255,6 +262,7 @@ impl Row {
             Self::Audit(it) => it.target(),
             Self::Compare(it) => it.target(),
             Self::CacheLeak(it) => it.target()?,
+            Self::LabPages(_) => LabPages::TARGET,
             Self::Live(it) => it.target(),
             Self::CacheMonitor(it) => it.target()?,
             Self::Guard(it) => it.target()?,
@@ -279,6 +287,7 @@ impl Row {
                 | Self::Guard(_)
                 | Self::CacheTraces(_)
                 | Self::Crowd(Crowd::Start | Crowd::Add)
+                | Self::LabPages(_)
                 | Self::Live(_)
                 | Self::Modelled(_)
                 | Self::CacheSimulated(_)
@@ -332,6 +341,7 @@ impl Row {
             Self::Audit(it) => it.measure(bench),
             Self::Compare(it) => it.measure(bench),
             Self::CacheLeak(it) => it.measure(bench),
+            Self::LabPages(it) => it.measure(bench),
             Self::Live(it) => it.measure(bench),
             Self::CacheMonitor(it) => it.measure(bench),
             Self::Guard(it) => it.measure(bench),

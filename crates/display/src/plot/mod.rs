@@ -94,6 +94,8 @@ pub struct Figure {
 }
 
 type Drawn<T = ()> = Result<T, Box<dyn std::error::Error>>;
+/// A line of the legend, and its place.
+type Entry<'a> = (&'a Line, [u32; 2]);
 
 impl Figure {
     /// Writes it in the format that the file's name asks for.
@@ -139,7 +141,7 @@ impl Figure {
     }
 
     /// The first line of each name, with its entry's place; and where the legend ends.
-    fn legend(&self) -> Drawn<(Vec<(&Line, [u32; 2])>, u32)> {
+    fn legend(&self) -> Drawn<(Vec<Entry<'_>>, u32)> {
         let (mut x, mut y, mut entries) = (16, HEAD + 6, Vec::<(&Line, _)>::new());
         let panels = self.rows.iter().flat_map(|row| &row.1);
         for line in panels.flat_map(|panel| &panel.lines) {

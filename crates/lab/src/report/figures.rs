@@ -41,15 +41,24 @@ pub(super) fn of_workload(analysis: &Analysis, groups: &[Group]) -> Option<Figur
         .flat_map(|it| &it.results)
         .filter_map(|it| it.hardware)
         .max();
-    figure(groups[0].workload.clone(), hardware, rows(analysis, groups))
+    figure(
+        analysis.campaign.name.clone(),
+        hardware,
+        rows(analysis, groups),
+    )
 }
 
 fn figure(title: String, hardware: Option<Hardware>, rows: Rows) -> Option<Figure> {
-    let title = match hardware {
-        Some(Hardware::Emulated) => format!("{title} (emulated: says nothing about hardware)"),
-        _ => title,
-    };
+    let title = labelled(&title, hardware == Some(Hardware::Emulated));
     (!rows.is_empty()).then_some(Figure { title, rows })
+}
+
+/// A picture travels without its page, so its title carries the label.
+pub(super) fn labelled(title: &str, is_emulated: bool) -> String {
+    match is_emulated {
+        true => format!("{title} (emulated: says nothing about hardware)"),
+        false => title.to_owned(),
+    }
 }
 
 fn cut(all: usize, most: usize, what: &str) -> String {

@@ -3,6 +3,7 @@
 mod csv;
 pub mod export;
 mod figures;
+pub(crate) mod latency;
 pub(crate) mod page;
 mod sheet;
 mod terminal;

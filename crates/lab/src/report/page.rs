@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use skvm_display::text::{count, disarmed};
 
 use super::sheet::{Sheet, workloads};
-use super::{Error, figures, words};
+use super::{Error, figures, latency, words};
 use crate::analysis::{Analysis, Group, label};
 use crate::store::{Hardware, Store};
 use crate::verdict::Verdict;
@@ -17,6 +17,8 @@ pub const STYLE: &str = include_str!("style.css");
 const MAX_ITEMS: usize = 100;
 /// The most workloads that are plotted on a page.
 const MAX_PLOTS: usize = 24;
+/// The most groups whose samples are plotted: in a file, and on a page that somebody waits for.
+const MAX_SAMPLED: [usize; 2] = [24, 6];
 /// The most cases of one reason that are linked to.
 const MAX_LINKS: usize = 5;
 
@@ -64,21 +66,33 @@ pub fn head(analysis: &Analysis) -> Value {
 /// The findings of the whole analysis, with the tables and plots of `groups`. In the web UI each
 /// case `is_linked` to its page.
 pub fn body(
-    _store: &Store,
+    store: &Store,
     analysis: &Analysis,
     groups: &[Group],
     is_linked: bool,
 ) -> Result<String, Error> {
-    let mut sections = Vec::new();
+    let (mut sections, mut room) = (Vec::new(), MAX_SAMPLED[usize::from(is_linked)]);
     for (rank, groups) in workloads(groups).enumerate() {
-        let figure = (rank < MAX_PLOTS)
-            .then(|| figures::of_workload(analysis, groups))
-            .flatten();
-        let plots = figure
+        let figure = (rank < MAX_PLOTS).then(|| figures::of_workload(analysis, groups));
+        let (mut figures, mut unplotted) = (Vec::from_iter(figure.flatten()), 0);
+        for group in groups
+            .iter()
+            .filter(|it| it.results.iter().any(|it| it.has_histogram))
+        {
+            match room {
+                0 => unplotted += 1,
+                _ => figures.extend(latency::of_group(store, group)?),
+            }
+            room = room.saturating_sub(1);
+        }
+        let plots = figures
             .iter()
             .map(|it| Ok(json!({ "title": it.title, "svg": it.svg()? })));
-        let plots = plots.collect::<Result<Vec<_>, Error>>()?;
-        sections.push(json!({ "sheet": Sheet::of(groups), "plots": plots }));
+        sections.push(json!({
+            "sheet": Sheet::of(groups),
+            "plots": plots.collect::<Result<Vec<_>, Error>>()?,
+            "unplotted": (unplotted > 0).then(|| count(unplotted, "more setting")),
+        }));
     }
     let findings = analysis
         .findings

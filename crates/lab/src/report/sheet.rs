@@ -19,6 +19,8 @@ pub(super) struct Sheet {
     pub subtitle: String,
     pub columns: Vec<Column>,
     pub rows: Vec<Row>,
+    /// The kind of the column that leads to each case.
+    pub link: &'static str,
 }
 
 #[derive(Serialize)]
@@ -152,7 +154,9 @@ impl Sheet {
             subtitle += &format!("; {shared}");
         }
         let workload = groups[0].workload.clone();
+        let has_variants = columns.iter().any(|it| it.kind == "variant");
         Self {
+            link: if has_variants { "variant" } else { "runs" },
             workload,
             subtitle,
             columns,
@@ -164,7 +168,8 @@ impl Sheet {
 fn percent(share: f64) -> String {
     match 100.0 * share {
         percent @ ..9.95 => format!("{percent:.1}%"),
-        percent => format!("{percent:.0}%"),
+        percent @ ..999.5 => format!("{percent:.0}%"),
+        _ => "999+%".to_owned(),
     }
 }
 

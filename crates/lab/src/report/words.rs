@@ -98,6 +98,9 @@ pub fn method(analysis: &Analysis) -> String {
             analysis.counts.comparisons
         );
     }
+    if results().any(|it| !it.cpu.is_empty()) {
+        text += " A host's CPU is its busy cores, of those that it could use.";
+    }
     if results().any(|it| it.cost.is_some()) {
         text += " CPU for a unit of work is that of all hosts but the clients.";
     }

@@ -2,7 +2,7 @@
 //! their process however it ends.
 
 use std::fs::{self, File, TryLockError};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 use std::time::Duration;
 
@@ -35,6 +35,27 @@ impl Store {
     pub fn is_held(&self, campaign: i64) -> bool {
         File::open(self.lock_file(campaign))
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
+    }
+
+    /// The campaign that a process of ours is running.
+    pub fn held_by(&self, process: u32) -> Option<i64> {
+        let lock = self.lock_file(0);
+        let start = lock.as_os_str().as_encoded_bytes().strip_suffix(b"0")?;
+        let mut files = fs::read_dir(format!("/proc/{process}/fdinfo"))
+            .ok()?
+            .flatten();
+        files.find_map(|info| {
+            let link = Path::new(&format!("/proc/{process}/fd")).join(info.file_name());
+            let path = fs::read_link(link).ok()?;
+            let number = path.as_os_str().as_encoded_bytes().strip_prefix(start)?;
+            // It may only be looking, as `is_held` does.
+            let is_locked = fs::read_to_string(info.path()).ok()?.contains(" WRITE ");
+            str::from_utf8(number)
+                .ok()?
+                .parse()
+                .ok()
+                .filter(|_| is_locked)
+        })
     }
 
     fn lock_file(&self, campaign: i64) -> PathBuf {

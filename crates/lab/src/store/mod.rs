@@ -62,6 +62,7 @@ pub enum Error {
 pub struct Store {
     connection: Connection,
     path: PathBuf,
+    is_brief: bool,
 }
 
 impl Store {
@@ -80,7 +81,11 @@ impl Store {
         let opened = Connection::open_with_flags(Path::new(".").join(path), flags);
         let store = opened.map_err(Error::Sql).and_then(|connection| {
             let path = path.to_owned();
-            let mut store = Self { connection, path };
+            let mut store = Self {
+                connection,
+                path,
+                is_brief: false,
+            };
             store.prepare().map(|()| store)
         });
         store.map_err(|error| match error {

@@ -124,16 +124,46 @@ impl Store {
         )
     }
 
+    /// The same database, for a reader of many runs that shows one figure of each. A
+    /// [`reading`](Self::reading) with no histogram then has only its headline, if it has that.
+    #[must_use]
+    pub fn headlines_only(mut self) -> Self {
+        self.is_brief = true;
+        self
+    }
+
     /// All that a run measured. Its headline is the metric that its case is judged by.
     pub fn reading(&self, run: &StoredRun) -> Result<Reading, Error> {
-        Ok(Reading {
-            tool: run.tool.clone(),
-            metrics: self.metrics(run.id)?,
-            headline: self.case(run.case)?.case.metric,
-            histogram: self.histogram(run.id)?,
-            failure: run.reason.clone(),
-            notes: run.notes.clone(),
-        })
+        let sql = "SELECT metric, value, unit, histogram FROM cases
+            LEFT JOIN metrics ON metrics.run = ?1 AND name = metric
+            LEFT JOIN histograms ON histograms.run = ?1 WHERE id = ?2";
+        let mut found = self.rows(sql, [run.id, run.case], |row| {
+            let (headline, value, unit, histogram): (
+                Option<String>,
+                Option<_>,
+                Option<_>,
+                Option<String>,
+            ) = row.try_into()?;
+            let histogram: Option<Histogram> =
+                histogram.map(|it| serde_json::from_str(&it)).transpose()?;
+            let metrics = match (&headline, value.zip(unit)) {
+                (Some(name), Some((value, unit))) if self.is_brief && histogram.is_none() => {
+                    BTreeMap::from([(name.clone(), Metric { value, unit })])
+                }
+                _ => self.metrics(run.id)?,
+            };
+            Ok(Reading {
+                tool: run.tool.clone(),
+                metrics,
+                headline,
+                histogram,
+                failure: run.reason.clone(),
+                notes: run.notes.clone(),
+            })
+        })?;
+        found
+            .pop()
+            .ok_or_else(|| self.unknown(format!("case {}", run.case)))
     }
 
     /// What a run's tool printed.

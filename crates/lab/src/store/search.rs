@@ -3,7 +3,7 @@
 use rusqlite::named_params;
 use serde::{Deserialize, Serialize};
 
-use super::{Campaign, Error, Store, StoredRun};
+use super::{Campaign, Error, Store, StoredCase, StoredRun};
 
 /// Which campaigns are wanted. An empty text lets all through. The last four must hold of one case.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -95,6 +95,23 @@ impl Store {
         self.rows("SELECT id FROM campaigns ORDER BY id", [], |row| {
             Ok(row.get(0)?)
         })
+    }
+
+    /// At most `limit` cases that differ from `case` only in their variant.
+    pub fn siblings(&self, case: &StoredCase, limit: u32) -> Result<Vec<StoredCase>, Error> {
+        let sql = format!(
+            "{} WHERE campaign = ? AND workload = ? AND parameters = ? AND id != ? ORDER BY id LIMIT ?",
+            StoredCase::SELECT
+        );
+        let parameters = serde_json::to_string(&case.case.parameters)?;
+        let values = (
+            case.campaign,
+            &case.case.workload,
+            parameters,
+            case.id,
+            limit,
+        );
+        self.rows(&sql, values, StoredCase::of)
     }
 
     /// At most `limit` runs of a case after the first `offset`, the oldest first.

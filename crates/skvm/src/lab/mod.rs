@@ -10,6 +10,7 @@ mod probe;
 mod progress;
 mod report;
 mod run;
+mod serve;
 
 use std::path::PathBuf;
 
@@ -54,6 +55,7 @@ enum Action {
     /// The small programs of the plan mitigation-cost; that plan runs them
     #[command(subcommand, hide = true)]
     Probe(probe::Command),
+    Serve(serve::Command),
 }
 
 impl Command {
@@ -65,6 +67,7 @@ impl Command {
             Action::List(command) => command.run(&self.options),
             Action::Compare(command) => command.run(&self.options),
             Action::Report(command) => command.run(&self.options),
+            Action::Serve(command) => command.run(&self.options),
             Action::Export(command) => command.run(&self.options),
             Action::Probe(command) => command.run(),
         }

@@ -16,3 +16,4 @@ mod reports;
 mod root;
 mod running;
 mod tls;
+mod web;
