@@ -57,14 +57,16 @@ count() {
 case $1 in
 check)
     [ -z "$engine" ] || [ -z "$provider" ] || fail "name an engine or a provider, not both"
-    if [ -z "$offload" ]; then
+    if [ -z "$offload$directives" ]; then
+        [ -z "$module$counter$vfio" ] || fail "module, counter and vfio need an offload; set engine or provider"
+        echo "note: The offload is the CPU's AES instructions."
         if ! grep -qw aes /proc/cpuinfo; then
             echo "the CPU has no AES instructions"
             exit 77
         fi
         state=$(aes_state)
         [ "$state" = "$variant" ] || fail "OpenSSL's AES instructions are $state"
-    elif [ "$variant" = on ]; then
+    elif [ -n "$offload" ] && [ "$variant" = on ]; then
         offered=$(algorithms) || fail "OpenSSL cannot load $offload"
         echo "$offered" | grep -qiE "$(suite)" ||
             fail "OpenSSL has no algorithm of $cipher from $offload, and would bypass it"
@@ -73,17 +75,19 @@ check)
 count) count >counter.before ;;
 confirm)
     maps=/proc/$(cat nginx.pid)/maps
-    if [ -z "$offload" ]; then
+    if [ -n "$offload" ]; then
+        file=$(basename "$(readlink -e "${module:-/nowhere}" || echo "$offload.so")")
+        grep -qF "/$file" "$maps" && state=on || state=off
+        [ "$state" = "$variant" ] || fail "in nginx, $offload is $state"
+    elif [ -z "$directives" ]; then
         grep -q libcrypto "$maps" || fail "nginx does not use the system's OpenSSL, so the switch may miss it"
         exit 0
     fi
-    file=$(basename "$(readlink -e "${module:-/nowhere}" || echo "$offload.so")")
-    grep -qF "/$file" "$maps" && state=on || state=off
-    [ "$state" = "$variant" ] || fail "in nginx, $offload is $state"
+    offload=${offload:-$directives}
     if [ "$variant" = off ]; then
         :
     elif [ -z "$counter" ]; then
-        echo "note: nginx has loaded $offload, but only a counter can show that it did work: --set counter=FILE"
+        echo "note: nginx has $offload, but only a counter can show that it did work: --set counter=FILE"
     else
         after=$(count)
         [ "$after" -gt "$(cat counter.before)" ] || fail "the counter of $offload stood still, so it was bypassed"

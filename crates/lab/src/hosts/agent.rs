@@ -3,7 +3,7 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -15,6 +15,9 @@ pub const MAX_OUTPUT: usize = 16 << 20;
 const GLANCE: Duration = Duration::from_millis(100);
 /// How long the agent's own functions may take, which stop and undo things.
 const PATIENCE: Duration = Duration::from_secs(900);
+
+/// Tells this process from an earlier one that ran the same campaign.
+static LAB: LazyLock<u64> = LazyLock::new(crate::run::random_seed);
 
 /// What a request left.
 #[derive(Clone, Debug)]
@@ -95,7 +98,10 @@ impl Agent {
             requests: Arc::new(Mutex::new(Box::new(to))),
             replies,
         };
-        let greeting = format!("token={token} tag={tag} campaign={campaign} lease={lease}");
+        let greeting = format!(
+            "token={token} tag={tag} campaign={campaign} lab={} lease={lease}",
+            *LAB
+        );
         thread::spawn(move || {
             let mut from = BufReader::new(from);
             while let Ok(reply) = read_reply(&mut from, &token) {
@@ -125,7 +131,11 @@ impl Agent {
     /// Calls one of the agent's functions.
     pub fn ask(&self, function: &str, arguments: &[&str]) -> Result<Reply, Silence> {
         let arguments: Vec<_> = arguments.iter().map(|it| quote(it)).collect();
-        self.send(&format!("answer {function} {}", arguments.join(" ")))?;
+        let answer = match function {
+            "stop" | "undo_own" | "inherit" => "answer_later",
+            _ => "answer",
+        };
+        self.send(&format!("{answer} {function} {}", arguments.join(" ")))?;
         self.replies
             .recv_timeout(PATIENCE)
             .map_err(|_| Silence::Lost)

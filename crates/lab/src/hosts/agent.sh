@@ -1,6 +1,6 @@
 # shellcheck shell=sh disable=SC2030,SC2031,SC2154
 # The lab's end on a host: a POSIX shell that reads this file, and then each request, from its
-# standard input. agent.rs is the other end, and first sets token, tag, campaign and lease.
+# standard input. agent.rs is the other end, and first sets token, tag, campaign, lab and lease.
 #
 # All that it starts and changes is noted in its folder. That is stopped and undone when its input
 # ends, when the lab is silent for too long, or else by the next agent on this host.
@@ -36,6 +36,11 @@ answer() {
     reply $? "$state/own"
 }
 
+# The same for one that may take long. Meanwhile this shell takes `beat`.
+answer_later() {
+    answer "$@" &
+}
+
 # Whether the process whose /proc/PID/stat is in this file still runs. Sets pid.
 lives() {
     { read -r noted <"$1"; } 2>/dev/null || return
@@ -58,7 +63,7 @@ write_job() {
 
 # Runs a job in a session of its own, and ends what it leaves of that.
 supervise() {
-    SKVM_LAB_FOLDER=$state setsid sh "$1" </dev/null >"$1.out" 2>"$1.err" &
+    SKVM_LAB_FOLDER=$state setsid sh "$1" </dev/null >"$1.out" 2>"$1.err" 7<"$state/owner" &
     wait $! 2>/dev/null
     status=$?
     kill -s KILL -- -$! 2>/dev/null
@@ -111,79 +116,107 @@ stop() {
     done
 }
 
-# Ends the processes that have left their job's session, as a daemon does.
+# Ends the processes that have left their job's session, as a daemon does. Some, such as nginx,
+# overwrite the variable that marks them, and others close the descriptor.
 sweep() {
-    # shellcheck disable=SC2013 # the names have no spaces
-    for file in $(grep -slzxF "SKVM_LAB_FOLDER=$state" /proc/[0-9]*/environ); do
+    # shellcheck disable=SC2046 # the names have no spaces
+    set -- $(grep -slzxF "SKVM_LAB_FOLDER=$state" /proc/[0-9]*/environ) \
+        $(find /proc/[0-9]*/fd/7 -maxdepth 0 -lname "$state/owner" 2>/dev/null)
+    for file; do
         file=${file#/proc/}
-        kill -s KILL "${file%/*}" 2>/dev/null
+        kill -s KILL "${file%%/*}" 2>/dev/null
     done
-    return 0
+    rm -f "$state"/*.job.pid
 }
 
-# note_undo NAME SCRIPT: before the change is made. Names sort in the order of the changes.
+# note_undo NAME SCRIPT: before the change is made. Names sort in the order of one lab's changes.
 note_undo() {
     printf '%s\n' "$2" >"$state/$1.undo" && { sync "$state/$1.undo" "$state" 2>/dev/null || :; }
 }
 
-# unwind PREFIX: undoes those changes, the last one first. One that fails is left as NAME.failed.
-unwind() {
-    names='' result=0
-    for file in "$state/$1"*.undo; do
-        [ ! -e "$file" ] || names="${file##*/} $names"
-    done
-    for name in $names; do
-        if timeout -s KILL 300 sh "$state/$name" </dev/null >"$state/undo.out" 2>&1; then
-            rm -f "$state/$name"
-        else
-            read -r what <"$state/$name"
-            echo "${what#\# } was not undone: $(tail -n 3 "$state/undo.out")" >&2
-            mv "$state/$name" "$state/${name%.undo}.failed"
-            result=1
-        fi
-    done
-    return "$result"
+# undo FILE: once, whoever else tries. One that fails is kept, with all that it may need.
+undo() (
+    flock 8
+    [ -e "$1" ] || return 0
+    if timeout -s KILL 300 sh "$1" </dev/null >"$1.out" 2>&1 8>&-; then
+        rm -f "$1" "$1.out"
+    else
+        read -r what <"$1"
+        echo "${what#\# } was not undone: $(tail -n 3 "$1.out"); put that back by hand, and remove ${1%/*}" >&2
+        return 1
+    fi
+) 8>"${1%/*}/lock"
+
+undo_own() {
+    undo "$state/$1.undo"
 }
 
-# settle PREFIX: stops all jobs, and undoes those changes.
-settle() {
-    stop '*'
-    unwind "$1"
-    sweep
-    rm -f "$state"/*.job.pid
-    return "$result"
+# Prints the changes that these folders note, the last one first.
+changes() {
+    for folder; do
+        for file in "$folder"/*.undo; do
+            [ ! -e "$file" ] || echo "${file##*/} $file"
+        done
+    done | sort -r | cut -d ' ' -f 2-
 }
 
-# For when nobody listens. What fails is left for the next agent to try again, and to tell of.
+# Whether a folder is an agent's of this user. Sets its_boot, its_tag, its_campaign and its_lab.
+is_agents() {
+    # shellcheck disable=SC3067 # every shell has -O
+    [ ! -L "$1" ] && [ -O "$1" ] &&
+        { { read -r its_boot && read -r its_tag && read -r its_campaign && read -r its_lab; } <"$1/owner"; } 2>/dev/null
+}
+
+# Namespaces share a kernel, so one may have saved a setting as another had changed it. Whether such
+# a neighbour has yet to undo a change that came after that of FILE.
+must_wait() {
+    [ "$lease" = 0 ] || return
+    for other in "${state%.*}".*; do
+        { is_agents "$other" && [ "$its_lab" = "$lab" ] && lives "$other/agent.pid"; } || continue
+        [ "$other" = "$state" ] || [ "$(changes "$state" "$other" | grep -m 1 -e "^$other/" -e "^$1")" = "$1" ] || return 0
+    done
+    return 1
+}
+
+# The end of this agent. What cannot be undone is left for the next one to try again, and to tell of.
 leave() {
     trap '' HUP INT PIPE TERM
-    if settle ''; then
-        rm -rf "$state"
-    else
-        for file in "$state"/*.failed; do
-            mv "$file" "${file%.failed}.undo"
+    stop '*'
+    changes "$state" | while read -r change; do
+        tries=3000
+        while must_wait "$change" && [ $((tries -= 1)) -gt 0 ]; do
+            sleep 0.1
         done
-    fi
+        undo "$change"
+    done
+    sweep
+    [ -n "$(changes "$state")" ] || rm -rf "$state"
 } </dev/null >/dev/null 2>&1
 
-# Clears up after this host's agents that have died, and after one whose campaign is now ours.
+# Clears up after this host's agents that have died, and after those whose campaign is now ours.
 inherit() (
     own=$state
+    set --
     for state in "${own%.*}".*; do
-        # shellcheck disable=SC3067 # every shell has -O
-        { [ "$state" != "$own" ] && [ ! -L "$state" ] && [ -O "$state" ]; } || continue
-        { { read -r its_boot && read -r its_tag && read -r its_campaign; } <"$state/owner"; } 2>/dev/null || continue
-        [ "$its_tag" = "$tag" ] || continue
+        { [ "$state" != "$own" ] && is_agents "$state" && [ "$its_tag" = "$tag" ]; } || continue
         [ "$its_boot" = "$boot" ] || rm -f "$state"/*.pid
         if lives "$state/agent.pid"; then
             [ "$its_campaign" = "$campaign" ] || continue
+            [ "$its_lab" != "$lab" ] || [ "$lease" != 0 ] || continue
             kill -s KILL "$pid"
         fi
         ! lives "$state/keeper.pid" || kill -s KILL "$pid"
-        settle ''
-        rm -rf "$state"
+        stop '*'
+        set -- "$@" "$state"
     done
-    return 0
+    [ $# = 0 ] || changes "$@" | while read -r change; do
+        undo "$change"
+    done
+    for state; do
+        sweep
+        [ -n "$(changes "$state")" ] || rm -rf "$state"
+    done
+    [ $# = 0 ] || [ -z "$(changes "$@")" ]
 )
 
 beat() {
@@ -235,21 +268,20 @@ allowed_cpus() {
 
 # Prints the folder for the plan's files.
 hello() {
-    for program in setsid timeout; do
+    for program in setsid flock timeout; do
         command -v "$program" >/dev/null || { echo "it has no $program" >&2 && return 1; }
     done
-    inherit
     printf %s "$state/work"
 }
 
 # /var/tmp outlasts a boot. A server that changes its user must still reach its files.
 state=$(mktemp -d "${SKVM_LAB_TMP:-/var/tmp}/skvm-lab.XXXXXX") && mkdir -m 755 "$state/work" &&
-    chmod 711 "$state" || exit
+    chmod 711 "$state" && state=$(cd "$state" && pwd -P) || exit
 trap finish EXIT
 trap exit HUP INT PIPE TERM
 read -r stat </proc/$$/stat
 echo "$stat" >"$state/agent.pid"
-printf '%s\n' "$boot" "$tag" "$campaign" >"$state/owner"
+printf '%s\n' "$boot" "$tag" "$campaign" "$lab" >"$state/owner"
 find_libraries
 if [ "$lease" != 0 ]; then
     keep </dev/null >/dev/null 2>&1 &

@@ -1,9 +1,9 @@
 //! A host that is open: what the runner can ask of it, whatever its kind.
 
-use std::cell::Cell;
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use skvm_host::cpu;
@@ -19,8 +19,11 @@ use crate::store::Hardware;
 /// How long a download may take.
 const FETCH: Duration = Duration::from_secs(900);
 
+/// Numbers the changes of all hosts.
+static CHANGES: AtomicU64 = AtomicU64::new(0);
+
 /// How long a change lasts.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
     /// Until the host is closed.
     Host,
@@ -40,7 +43,8 @@ pub struct Host<'a> {
     pub inherited: String,
     interrupted: &'a AtomicBool,
     files: BTreeMap<String, String>,
-    changes: Cell<u32>,
+    /// Those that are still to be undone.
+    changes: RefCell<Vec<(Stage, String)>>,
 }
 
 impl<'a> Host<'a> {
@@ -57,7 +61,7 @@ impl<'a> Host<'a> {
             hardware: Hardware::Real,
             inherited: String::new(),
             files: BTreeMap::new(),
-            changes: Cell::new(0),
+            changes: RefCell::default(),
             agent,
             carrier,
             seat,
@@ -84,7 +88,7 @@ impl<'a> Host<'a> {
             .run(&job.code(&self.seat.dir), patience, self.interrupted)
     }
 
-    /// Starts a job that runs until [`Self::settle`].
+    /// Starts a job that runs until [`settle`].
     pub fn serve(&self, number: usize, job: &Job) -> Result<(), Silence> {
         self.agent.send(&format!(
             "serve {number} {}",
@@ -105,29 +109,14 @@ impl<'a> Host<'a> {
 
     /// Notes on the host how to undo the change that comes next.
     pub fn note_undo(&self, stage: Stage, label: &str, undo: &Job) -> Result<Reply, Silence> {
-        // A run's changes sort after the host's, and so are undone first.
-        let prefix = match stage {
-            Stage::Host => "host",
-            Stage::Run => "run",
-        };
-        let name = format!(
-            "{prefix}-{:09}",
-            self.changes.replace(self.changes.get() + 1)
-        );
+        let name = format!("{:012}", CHANGES.fetch_add(1, Ordering::Relaxed));
+        self.changes.borrow_mut().push((stage, name.clone()));
         let code = format!(
             "# {}\n{}",
             label.replace('\n', " "),
             undo.code(&self.seat.dir)
         );
         self.agent.ask("note_undo", &[&name, &code])
-    }
-
-    /// Stops every job, and undoes the run's changes, or all.
-    pub fn settle(&self, stage: Stage) -> Result<Reply, Silence> {
-        match stage {
-            Stage::Host => self.agent.ask("settle", &[""]),
-            Stage::Run => self.agent.ask("settle", &["run"]),
-        }
     }
 
     /// Writes a file into its folder, unless the last call did. There is a reply only if that fails.
@@ -187,4 +176,34 @@ impl<'a> Host<'a> {
         }
         usage::of_machine(&self.agent.ask("cpu_times", &[])?.text()).ok_or(Silence::Lost)
     }
+}
+
+/// Stops these hosts' jobs, and undoes the run's changes, or all. The last change goes first whichever
+/// host made it, since hosts may share a kernel. Gives what each could not undo, or that it is lost.
+pub fn settle(hosts: &[&Host], stage: Stage) -> Vec<Result<Vec<String>, Silence>> {
+    let stop = |host: &&Host| host.agent.ask("stop", &["*"]).map(|_| Vec::new());
+    let (mut results, mut changes): (Vec<_>, Vec<_>) =
+        (hosts.iter().map(stop).collect(), Vec::new());
+    for (index, host) in hosts.iter().enumerate() {
+        let mut own = host.changes.borrow_mut();
+        changes.extend(
+            own.extract_if(.., |it| it.0 >= stage)
+                .map(|it| (it.1, index)),
+        );
+    }
+    changes.sort_unstable();
+    for (name, index) in changes.into_iter().rev() {
+        if let Ok(failures) = &mut results[index] {
+            match hosts[index].agent.ask("undo_own", &[&name]) {
+                Ok(reply) => {
+                    failures.extend((reply.status != 0).then(|| reply.errors.trim().to_owned()))
+                }
+                Err(silence) => results[index] = Err(silence),
+            }
+        }
+    }
+    let sweep = |(host, result): (&&Host, Result<_, _>)| {
+        result.and_then(|it| host.agent.ask("sweep", &[]).map(|_| it))
+    };
+    hosts.iter().zip(results).map(sweep).collect()
 }

@@ -32,6 +32,16 @@ pub struct Site {
 }
 
 impl Site {
+    /// Its group and its machines, which its runs are stored with.
+    pub fn label(&self) -> Option<String> {
+        let machine = |it: &Remote| match it.destination() {
+            destination if destination == it.name => destination,
+            destination => format!("{} at {destination}", it.name),
+        };
+        let machines: Vec<_> = self.remotes.iter().map(machine).collect();
+        Some(format!("{}: {}", self.name.as_ref()?, machines.join(", ")))
+    }
+
     /// The machine that stands for a host of the plan.
     pub fn remote(&self, machine: &Machine) -> Option<&Remote> {
         self.remotes

@@ -16,7 +16,7 @@ use skvm_host::cpu::Cpu;
 
 pub(crate) use self::agent::{MAX_OUTPUT, Reply, Silence};
 pub use self::guest::GuestSpec;
-pub(crate) use self::host::{Host, Stage};
+pub(crate) use self::host::{Host, Stage, settle};
 pub use self::inventory::{Remote, Site, sites};
 pub(crate) use self::job::Job;
 pub(crate) use self::open::Surroundings;

@@ -72,7 +72,11 @@ impl<'a> Surroundings<'a> {
     }
 
     pub fn open(&self, machine: &Machine) -> Result<Host<'a>, String> {
-        let tag = format!("{} {}", machine.kind.word(), machine.name);
+        // Any new namespace can undo what another has left, and so can this machine under any name.
+        let tag = match machine.kind.is_here() {
+            true => machine.kind.word().to_owned(),
+            false => format!("{} {}", machine.kind.word(), machine.name),
+        };
         let mut charter = Charter {
             tag,
             campaign: self.campaign,
@@ -127,8 +131,7 @@ impl<'a> Surroundings<'a> {
         };
         let mut host = Host::new(agent, carrier, machine, seat, self.interrupted);
         (host.port, host.hardware) = (port, hardware);
-        let hello = host.must(host.agent.ask("hello", &[]))?;
-        (host.seat.dir, host.inherited) = (hello.text(), hello.errors.trim().to_owned());
+        host.seat.dir = host.must(host.agent.ask("hello", &[]))?.text();
 
         // Only now is the shell sure to be in its namespace.
         if let (Kind::Namespace, Carrier::Process(shell)) = (&machine.kind, &host.carrier) {
@@ -146,6 +149,14 @@ impl<'a> Surroundings<'a> {
             if remote.says("skvm_emulated") || hypervisor.trim() == "qemu" {
                 host.hardware = Hardware::Emulated;
             }
+        }
+        match host
+            .agent
+            .ask("inherit", &[])
+            .map_err(|_| host.complaint())?
+        {
+            reply if reply.status != 0 => host.inherited = reply.errors.trim().to_owned(),
+            _ => {}
         }
         Ok(host)
     }

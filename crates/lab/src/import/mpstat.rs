@@ -80,6 +80,16 @@ fn table(text: &str) -> Result<Reading, Fault> {
             );
         }
     }
+    // A row that is cut off, in any of the tables, means that later intervals are missing.
+    let mut rows = text.lines().rev().map(words).filter(|it| !it.is_empty());
+    if !text.ends_with('\n')
+        && let Some(last) = rows
+            .next()
+            .filter(|it| it[0].starts_with(|c: char| c.is_ascii_digit()))
+        && rows.next().is_some_and(|before| before.len() != last.len())
+    {
+        return Err(Fault::lacks("the end of its last row"));
+    }
     if !has_row && sums.intervals > 0 {
         return Err(Fault::lacks("the last row for all CPUs"));
     }

@@ -115,6 +115,13 @@ fn set(plan: &mut Document, name: &str, values: &[Scalar]) -> Result<(), String>
             "min_repeats" => plan.run.max_repeats = plan.run.max_repeats.max(plan.run.min_repeats),
             _ => {}
         }
+        // A workload that has no warm-up at all stays without.
+        for workload in &mut plan.workload {
+            workload.seconds.take_if(|_| name == "seconds");
+            workload
+                .warmup_seconds
+                .take_if(|own| name == "warmup_seconds" && *own > 0);
+        }
         return Ok(());
     }
     let known = constants(plan)

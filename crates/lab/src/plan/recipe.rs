@@ -97,6 +97,20 @@ fn hosts(
         .collect())
 }
 
+/// The same for a variant or a check, which must not come to nothing unnoticed.
+fn some_hosts(
+    plan: &Plan,
+    case: &Case,
+    on: &[String],
+    when: Option<&str>,
+) -> Result<Vec<String>, String> {
+    let hosts = hosts(plan, case, on, when)?;
+    if hosts.is_empty() && case.scope.holds(when)? && !case.scope.render_all(on)?.is_empty() {
+        return Err("no host of its `on` takes part; add that to the workload's `hosts`, or give this a `when`".to_owned());
+    }
+    Ok(hosts)
+}
+
 impl<'a> Recipe<'a> {
     pub fn new(plan: &'a Plan, case: &'a Case, seats: &'a BTreeMap<String, Seat>) -> Self {
         let (workload, variant) = (
@@ -212,6 +226,8 @@ impl<'a> Recipe<'a> {
                 .as_ref()
                 .map_or_else(|| format!("step {}", index + 1), |it| format!("`{it}`"));
             let wrong = |why: String| format!("{} {name}: {why}", phase.word());
+            let is_check = matches!(phase, Phase::Validate | Phase::After);
+            let hosts = if is_check { some_hosts } else { hosts };
             for host in
                 hosts(self.plan, self.case, &step.on, step.when.as_deref()).map_err(wrong)?
             {
@@ -244,7 +260,7 @@ impl<'a> Recipe<'a> {
         let (variant, none) = (self.variant, Templates::new());
         let wrong = |why: String| format!("variant `{}`: {why}", variant.name);
         let [mut apply, mut check] = [Vec::new(), Vec::new()];
-        for host in hosts(self.plan, self.case, &variant.on, None).map_err(wrong)? {
+        for host in some_hosts(self.plan, self.case, &variant.on, None).map_err(wrong)? {
             let scope = self.scope(&host, false);
             let plain = |command| Self::plain(&scope, command, &none).map_err(wrong);
             let task = |key: &str, job, undo| Task {

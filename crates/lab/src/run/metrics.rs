@@ -16,7 +16,13 @@ pub(super) fn recognise(workload: &Workload, reply: &Reply) -> Reading {
     let is_own = !workload.metric.is_empty() || workload.judge.as_deref() == Some(ELAPSED);
     let read = |bytes: &[u8]| match workload.format.as_deref() {
         Some("none") => Ok(Vec::new()),
-        None if is_own => Ok(Vec::new()),
+        // A tool that we know still says whether its requests failed.
+        None if is_own => import::read(bytes).map(|mut all| {
+            all.retain(|it| it.tool != "numbers");
+            all.sort_by_key(|it| it.failure.is_none());
+            all.truncate(1);
+            all
+        }),
         None | Some("auto") => import::read(bytes),
         Some(format) => import::read_as(format, bytes),
     };
@@ -29,6 +35,7 @@ pub(super) fn recognise(workload: &Workload, reply: &Reply) -> Reading {
             ));
         }
         Ok(readings) => merge(&mut all, readings),
+        Err(_) if is_own && workload.format.is_none() => {}
         Err(error) => {
             all.failure = Some(format!(
                 "its output cannot be read: {error}; for a tool of your own, add a [[workload.metric]]"

@@ -92,9 +92,7 @@ pub enum Error {
     #[error(transparent)]
     Store(#[from] store::Error),
     /// Another process runs it.
-    #[error(
-        "campaign {0} is running this plan already; wait for it, or give this one another --name"
-    )]
+    #[error("campaign {0} is running this plan already; wait for it, or stop it")]
     Running(i64),
 }
 

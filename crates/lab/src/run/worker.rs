@@ -12,13 +12,14 @@ use super::ledger::{Ledger, Work};
 use super::trial::{Opened, Trial};
 use super::trouble::Trouble;
 use super::{Event, Observer, Orders};
-use crate::hosts::{Host, Kind, Machine, Silence, Stage, Surroundings};
+use crate::hosts::{Host, Kind, Machine, Stage, Surroundings, settle};
 use crate::plan::{Case, Plan, recipe};
 use crate::reboot::{self, Rebooter};
 use crate::store::{self, NewRun};
 
 /// How often in a row a site may be lost and found again without getting a run done.
 const MAX_LOSSES: u32 = 3;
+const SPOILT: &str = "a change could not be undone, and would spoil the runs after it";
 const PAUSE: Duration = Duration::from_millis(200);
 
 pub(super) struct Worker<'a, 'l> {
@@ -135,10 +136,7 @@ impl<'a, 'l> Worker<'a, 'l> {
                     }
                 }
                 if !settled {
-                    return Ok(Some(
-                        "a change could not be undone, and would spoil the runs after it"
-                            .to_owned(),
-                    ));
+                    return Ok(Some(SPOILT.to_owned()));
                 }
             }
         }
@@ -187,8 +185,9 @@ impl<'a, 'l> Worker<'a, 'l> {
             match self.around.open(machine) {
                 Ok(host) => {
                     if !host.inherited.is_empty() {
-                        self.ledger()
-                            .note_leftover(format!("from an earlier campaign, {}", host.inherited));
+                        let what = format!("in an earlier campaign, {}", host.inherited);
+                        self.ledger().note_leftover(what);
+                        return Err(Trouble::Fatal(SPOILT.to_owned()));
                     }
                     self.reached
                         .extend((machine.kind == Kind::Ssh).then(|| name.clone()));
@@ -276,32 +275,30 @@ impl<'a, 'l> Worker<'a, 'l> {
     /// Ends a run on every host, and tells whether all was undone. A host that is lost undoes
     /// things by itself.
     fn settle(&mut self) -> bool {
-        let hosts = std::mem::take(&mut self.hosts);
-        let mut is_clean = true;
-        for (name, opened) in hosts {
-            if let Ok(undone) = self.undo(&opened.host, Stage::Run) {
-                is_clean &= undone;
-                self.hosts.insert(name, opened);
-            }
-        }
-        is_clean
+        self.undo(Stage::Run, |_| true)
     }
 
     fn close_unless(&mut self, keep: impl Fn(&Machine) -> bool) {
-        for (name, opened) in std::mem::take(&mut self.hosts) {
-            if keep(&opened.host.machine) {
-                self.hosts.insert(name, opened);
-            } else {
-                let _ = self.undo(&opened.host, Stage::Host);
-            }
-        }
+        self.undo(Stage::Host, |machine| !keep(machine));
+        self.hosts.retain(|_, opened| keep(&opened.host.machine));
     }
 
-    fn undo(&self, host: &Host, stage: Stage) -> Result<bool, Silence> {
-        let reply = host.settle(stage)?;
-        if reply.status != 0 {
-            self.ledger().note_leftover(reply.errors.trim().to_owned());
+    fn undo(&mut self, stage: Stage, chosen: impl Fn(&Machine) -> bool) -> bool {
+        let hosts = self.hosts.values().map(|it| &it.host);
+        let hosts: Vec<_> = hosts.filter(|it| chosen(&it.machine)).collect();
+        let names: Vec<_> = hosts.iter().map(|it| it.machine.name.clone()).collect();
+        let mut is_clean = true;
+        for (name, result) in names.iter().zip(settle(&hosts, stage)) {
+            match result {
+                Ok(failures) => {
+                    is_clean &= failures.is_empty();
+                    failures
+                        .into_iter()
+                        .for_each(|it| self.ledger().note_leftover(it));
+                }
+                Err(_) => drop(self.hosts.remove(name)),
+            }
         }
-        Ok(reply.status == 0)
+        is_clean
     }
 }

@@ -153,7 +153,7 @@ pub struct NewRun {
     pub seconds: Option<f64>,
     /// What it ran on.
     pub hardware: Hardware,
-    /// The inventory's group that it ran on.
+    /// The inventory's group that it ran on, and that group's machines.
     pub site: Option<String>,
     /// The hosts that took part.
     pub hosts: Vec<RunHost>,

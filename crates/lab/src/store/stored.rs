@@ -108,7 +108,7 @@ pub struct StoredRun {
     pub tool: String,
     /// What it ran on.
     pub hardware: Hardware,
-    /// The inventory's group that it ran on.
+    /// The inventory's group that it ran on, and that group's machines.
     pub site: Option<String>,
     /// What a reader of its figures should know.
     pub notes: Vec<String>,

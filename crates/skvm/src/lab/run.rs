@@ -121,9 +121,20 @@ impl Command {
                 .db
                 .with_file_name(format!("{stem}-{}.html", outcome.campaign))
         });
-        report::save_html(&store, &analysis, &html)?;
-        output::tell(format_args!("\nThe report is in {}", html.display()));
-        verdict(&outcome, interrupted.load(Ordering::Relaxed))
+        let saved = report::save_html(&store, &analysis, &html);
+        if saved.is_ok() {
+            output::tell(format_args!("\nThe report is in {}", html.display()));
+        }
+        match (
+            verdict(&outcome, interrupted.load(Ordering::Relaxed)),
+            saved,
+        ) {
+            (Err(graver), Err(error)) if graver.is_error() => {
+                output::tell(format_args!("error: {error}"));
+                Err(graver)
+            }
+            (verdict, saved) => saved.map_err(Failure::from).and(verdict),
+        }
     }
 
     fn sites(&self, plan: &Plan) -> Result<Vec<Site>, Failure> {
@@ -158,10 +169,7 @@ impl Command {
 fn verdict(outcome: &Outcome, interrupted: bool) -> Result<(), Failure> {
     let list = |items: &[String]| printable(&items.join("; "));
     if !outcome.leftovers.is_empty() {
-        Err(Failure::failed(format!(
-            "{}; put that back by hand",
-            list(&outcome.leftovers)
-        )))
+        Err(Failure::failed(list(&outcome.leftovers)))
     } else if outcome.pending > 0 {
         let why = if interrupted {
             "interrupted".to_owned()

@@ -5,7 +5,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use crate::bench::{BRIEF, Bench, RATE, Running};
 
 /// Its third run waits while the file `hold` exists. One server ignores SIGTERM if asked to, and
-/// another has left its session.
+/// two others have left their session.
 const PLAN: &str = r#"
 [values]
 stubborn = false
@@ -16,7 +16,8 @@ restore = 'test ! -e "$BENCH/stuck" || { echo it is stuck; exit 1; }; echo resto
 [[service]]
 command = '''
 ! $stubborn || trap "" TERM
-setsid sh -c 'echo $$ >"$BENCH/daemon"; exec sleep 999' &
+setsid sh -c 'echo $$ >"$BENCH/daemon"; exec sleep 999 7<&-' &
+setsid sh -c 'echo $$ >"$BENCH/nameless"; exec env -i sleep 999' &
 echo $$ >"$BENCH/server"; exec sleep 999'''
 [[workload]]
 name = "w"
@@ -40,7 +41,7 @@ fn hold<'a>(bench: &'a Bench, arguments: &[&str]) -> Running<'a> {
 }
 
 fn is_clean(bench: &Bench) -> bool {
-    let lives = ["server", "daemon", "client"]
+    let lives = ["server", "daemon", "nameless", "client"]
         .iter()
         .any(|it| bench.lives(it));
     !lives && bench.read("setting") == "restored\n" && bench.hosts_are_gone()
@@ -123,7 +124,15 @@ fn a_setting_that_cannot_be_restored_stops_the_campaign_and_is_named() {
     let words =
         "the `apply` of variant `a` on main was not undone: it is stuck; put that back by hand";
     bench.run(&["plan.toml"]).with(3).saying(words);
+    bench
+        .run(&["plan.toml"])
+        .with(3)
+        .saying("in an earlier campaign");
     assert_eq!(bench.lines("runs").len(), 1);
+
+    std::fs::remove_file(bench.path("stuck")).unwrap();
+    bench.run(&["plan.toml", "--set", "max_repeats=1"]).with(0);
+    assert!(is_clean(&bench));
 }
 
 #[test]
@@ -139,4 +148,33 @@ fn a_changed_plan_or_fresh_resumes_nothing() {
         .run(&["plan.toml", "--fresh"])
         .with(0)
         .saying("Campaign 3 begins");
+}
+
+#[test]
+fn a_setting_that_two_namespaces_share_gets_its_first_value_back() {
+    let plan = r#"
+        host = [{ name = "client" }, { name = "server" }]
+        [run]
+        warmup_seconds = 0
+        max_repeats = 1
+        [[variant]]
+        name = "a"
+        apply = 'cp "$BENCH/setting" old; echo changed >"$BENCH/setting"'
+        restore = 'test $host = client || sleep 0.3; cp old "$BENCH/setting"'
+        [[workload]]
+        name = "w"
+        hosts = "server"
+        command = 'if [ -e "$BENCH/wait" ]; then : >"$BENCH/held"; exec sleep 999; fi'
+        judge = "elapsed""#;
+    let bench = Bench::new(plan);
+    bench.write("setting", "first");
+    bench.run(&["plan.toml"]).with(0);
+    assert_eq!(bench.read("setting"), "first");
+
+    bench.write("wait", "");
+    let running = bench.start(bench.command(&[], &["plan.toml"]));
+    bench.until("held", || bench.path("held").exists());
+    running.signal(Signal::KILL);
+    bench.until("clean", || bench.hosts_are_gone());
+    assert_eq!(bench.read("setting"), "first");
 }

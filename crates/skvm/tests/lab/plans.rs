@@ -30,6 +30,7 @@ name = "b"
 
 [[workload]]
 name = "work"
+seconds = 10
 command = ["touch", "{{ size }}"]
 "#;
 
@@ -149,6 +150,12 @@ fn each_mistake_is_named_with_its_cure_before_anything_runs() {
             "line 4: comand = 'x': unknown field `comand`, expected one of",
         ),
         (format!("version = 2\nnew = 1\n{work}"), "upgrade skvm"),
+        (
+            format!(
+                "host = [{{ name = 'client' }}, {{ name = 'server' }}]\n{work}[[variant]]\nname = 'v'\non = 'server'"
+            ),
+            "no host of its `on` takes part",
+        ),
         (format!("{work}{work}"), "empty or taken"),
         (
             format!("{work}on = 'nobody'"),

@@ -126,8 +126,10 @@ impl Fleet {
     /// How many runs there are of this state and site.
     fn runs(&self, state: RunState, site: &str) -> usize {
         let runs = self.bench.cases().into_iter().flat_map(|it| it.1);
-        runs.filter(|it| it.state == state && it.site.as_deref() == Some(site))
-            .count()
+        runs.filter(|it| {
+            it.state == state && it.site.as_ref().is_some_and(|it| it.starts_with(site))
+        })
+        .count()
     }
 }
 
@@ -200,6 +202,7 @@ fn groups_work_at_once_and_one_takes_over_from_another_that_is_lost() {
 }
 
 #[test]
+#[ignore = "slow"]
 fn a_host_that_comes_back_in_time_costs_one_run() {
     let Some(fleet) = Fleet::start() else { return };
     let running = fleet.bench.start(fleet.command(&[
@@ -220,6 +223,47 @@ fn a_host_that_comes_back_in_time_costs_one_run() {
     fleet.cable("up");
     running.wait().with(0);
     assert_eq!(fleet.runs(RunState::Ok, "rack1"), 4);
+}
+
+#[test]
+#[ignore = "slow"]
+fn runs_on_a_machine_that_was_replaced_are_not_mixed_with_its_successors() {
+    let Some(fleet) = Fleet::start() else { return };
+    let arguments = ["--group", "rack1", "--set", "size=1"];
+    let running = fleet.bench.start(fleet.command(&arguments));
+    fleet.cut_in_the_third_run();
+    running.wait().with(3);
+    fleet
+        .bench
+        .write("hosts.ini", INVENTORY.replace("192.0.2.2", "192.0.2.4"));
+    Bench::finish(fleet.command(&arguments)).with(0);
+    assert_eq!(
+        [RunState::Superseded, RunState::Ok].map(|it| fleet.runs(it, "rack1")),
+        [2, 4]
+    );
+}
+
+#[test]
+#[ignore = "slow"]
+fn an_undo_that_outlasts_the_hosts_patience_runs_once() {
+    let Some(fleet) = Fleet::start() else { return };
+    let slow =
+        "[[before]]\non = 'server'\ncommand = 'true'\nundo = 'echo >>\"$BENCH/undone\"; sleep 8'\n";
+    fleet
+        .bench
+        .write("plan.toml", format!("{PLAN}{RATE}{slow}"));
+    let once = [
+        "--group",
+        "rack2",
+        "--set",
+        "size=1",
+        "--set",
+        "variant=a",
+        "--set",
+        "max_repeats=1",
+    ];
+    Bench::finish(fleet.command(&once)).with(0);
+    assert_eq!(fleet.bench.lines("undone").len(), 1);
 }
 
 #[test]

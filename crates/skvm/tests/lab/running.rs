@@ -343,3 +343,14 @@ fn of_100_real_comparisons_of_a_variant_with_itself_at_most_10_differ() {
     println!("{found} of {} differ", groups.len());
     assert!(groups.len() == 100 && found <= 10);
 }
+
+#[test]
+fn a_known_tools_failed_requests_count_though_the_plan_has_a_metric_of_its_own() {
+    let wrk = "Running 1s test @ http://127.0.0.1/\n  1 threads and 1 connections\n  500 requests in 1.00s, 1.00MB read\n  \
+        Non-2xx or 3xx responses: 500\nRequests/sec: 500.00\nTransfer/sec: 1.00MB\nrate 7\n";
+    let bench = Bench::new(&format!("{BRIEF}{}{RATE}", workload("cat \"$BENCH/wrk\"")));
+    bench.write("wrk", wrk);
+    bench.run(&["plan.toml"]).with(1);
+    bench.write("wrk", wrk.replace("Non-2xx or 3xx responses: 500", ""));
+    bench.run(&["plan.toml"]).with(0);
+}

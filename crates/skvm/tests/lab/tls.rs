@@ -127,6 +127,14 @@ fn a_server_that_agrees_on_another_cipher_or_answers_with_errors_fails() {
 }
 
 #[test]
+fn the_aes_instructions_never_pass_for_an_offload_that_was_not_named() {
+    let bench = Bench::new("");
+    Bench::finish(command(&bench, &["module=/absent/card.so"]))
+        .with(1)
+        .saying("set engine or provider");
+}
+
+#[test]
 #[ignore = "slow"]
 fn the_quick_form_finds_the_gain_from_the_aes_instructions() {
     let bench = Bench::new("");

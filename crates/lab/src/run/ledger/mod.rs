@@ -1,25 +1,17 @@
 //! A campaign's state, which the sites' threads share. Each change goes to the database at once.
 
+mod progress;
+mod sites;
+
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use fastrand::Rng;
-
-use super::schedule::{self, Waiting};
+pub(super) use self::sites::Work;
 use super::trouble::Trouble;
-use super::{Error, Event, Observer, Orders, Outcome, outlook};
+use super::{Error, Event, Observer, Orders, Outcome, schedule};
 use crate::plan::Plan;
 use crate::reading::Better;
 use crate::store::{self, CampaignState, CaseState, Hold, NewCampaign, NewRun, RunState, Store};
-
-/// What a site is to do next.
-pub(super) enum Work {
-    /// One run of each of these cases.
-    Round(Vec<usize>),
-    /// Nothing, unless another site is lost.
-    Later,
-    None,
-}
 
 struct Tally {
     id: i64,
@@ -129,97 +121,6 @@ impl<'a> Ledger<'a> {
         (0..self.tallies.len()).filter(|&case| self.tallies[case].state == CaseState::Pending)
     }
 
-    /// Gives each series to the site that began it, or else to the next one that can run it.
-    fn share_out(&mut self) -> Result<(), store::Error> {
-        let (cases, sites) = (&self.plan.cases, self.orders.sites);
-        for (case, tally) in cases
-            .iter()
-            .zip(&self.tallies)
-            .filter(|it| !it.1.values.is_empty())
-        {
-            self.owners.extend(
-                sites
-                    .iter()
-                    .position(|it| it.name == tally.site)
-                    .map(|site| (case.series, site)),
-            );
-        }
-        let pool = skvm_host::cpu::allowed().unwrap_or_default();
-        let obstacles = self
-            .pending()
-            .filter_map(|case| Some((case, outlook::obstacle(&cases[case], sites, &pool)?)));
-        let obstacles: Vec<_> = obstacles.collect();
-        self.store.write(|writer| {
-            obstacles.iter().try_for_each(|(case, why)| {
-                self.tallies[*case].state = CaseState::Skipped;
-                writer.set_case(self.tallies[*case].id, CaseState::Skipped, Some(why))
-            })
-        })?;
-        for case in self.pending().collect::<Vec<_>>() {
-            if !self.owners.contains_key(&cases[case].series) {
-                let in_turn = (0..sites.len()).map(|step| (self.owners.len() + step) % sites.len());
-                let able = in_turn
-                    .clone()
-                    .find(|&site| self.can_run(site, cases[case].series));
-                self.adopt(able.unwrap_or(0), cases[case].series)?;
-            }
-        }
-        Ok(())
-    }
-
-    fn can_run(&self, site: usize, series: usize) -> bool {
-        let mut cases = self
-            .pending()
-            .map(|case| &self.plan.cases[case])
-            .filter(|it| it.series == series);
-        cases.all(|case| outlook::lacks(&self.orders.sites[site], case).is_none())
-    }
-
-    /// Runs on other machines cannot be compared with this site's, so the series begins again.
-    fn adopt(&mut self, site: usize, series: usize) -> Result<(), store::Error> {
-        self.owners.insert(series, site);
-        let all = self.plan.cases.iter().zip(&mut self.tallies);
-        let begun = all.filter(|(case, it)| {
-            case.series == series && it.state != CaseState::Failed && !it.values.is_empty()
-        });
-        for (_, tally) in begun {
-            self.store.write(|writer| writer.begin_again(tally.id))?;
-            (tally.state, tally.values) = (CaseState::Pending, Vec::new());
-        }
-        Ok(())
-    }
-
-    pub fn work(&mut self, site: usize, dice: &mut Rng) -> Result<Work, store::Error> {
-        let cases = &self.plan.cases;
-        let owner = |case: usize| self.owners[&cases[case].series];
-        let waiting = self
-            .pending()
-            .filter(|&case| owner(case) == site)
-            .map(|case| Waiting {
-                point: cases[case].point,
-                runs: self.tallies[case].values.len(),
-                setting: outlook::setting(&cases[case]),
-                case,
-            });
-        let round = schedule::round(&waiting.collect::<Vec<_>>(), dice);
-        if !round.is_empty() {
-            return Ok(Work::Round(round));
-        }
-        let is_orphan = |case: &usize| self.retired.contains(&owner(*case));
-        let orphan = self
-            .pending()
-            .filter(is_orphan)
-            .find(|&case| self.can_run(site, cases[case].series));
-        let others_work = self.pending().any(|case| !is_orphan(&case));
-        match orphan {
-            Some(case) => self
-                .adopt(site, cases[case].series)
-                .and_then(|()| self.work(site, dice)),
-            None if others_work => Ok(Work::Later),
-            None => Ok(Work::None),
-        }
-    }
-
     /// The cases that are compared with this one and still need runs, and how many each is to have.
     fn point(&self, case: usize) -> (Vec<usize>, usize) {
         let (cases, point) = (&self.plan.cases, self.plan.cases[case].point);
@@ -234,47 +135,6 @@ impl<'a> Ledger<'a> {
             .collect();
         let repeats = schedule::repeats(&values, &self.plan.settings());
         (members, repeats)
-    }
-
-    /// Announces a run, unless its case needs none any more.
-    pub fn begin(&mut self, case: usize) -> Result<bool, store::Error> {
-        if self.tallies[case].state != CaseState::Pending {
-            return Ok(false);
-        }
-        let all = self.plan.cases.iter().zip(&self.tallies);
-        let timed = all
-            .clone()
-            .filter_map(|(case, it)| Some((it.seconds?, outlook::length(case))));
-        let (real, guessed) = timed.fold((1.0, 1.0), |sum, it| (sum.0 + it.0, sum.1 + it.1));
-        let (mut done, mut left) = (0.0, 0.0);
-        for (number, (case, tally)) in all.enumerate() {
-            let length = tally
-                .seconds
-                .unwrap_or(outlook::length(case) * real / guessed);
-            done += length * tally.values.len() as f64;
-            if tally.state == CaseState::Pending {
-                left += length
-                    * self
-                        .point(number)
-                        .1
-                        .saturating_sub(tally.values.len())
-                        .max(1) as f64;
-            }
-        }
-        let (share, left) = (
-            done / (done + left),
-            left / (self.orders.sites.len() - self.retired.len()) as f64,
-        );
-        let (planned, run) = (&self.plan.cases[case], self.tallies[case].values.len() + 1);
-        let activity = format!("{}: {}, run {run}", planned.label(), planned.key.variant);
-        self.store
-            .write(|it| it.set_progress(self.outcome.campaign, share, left, &activity))?;
-        (self.observer)(Event::Progress {
-            share,
-            left: Duration::from_secs_f64(left),
-            activity: &activity,
-        });
-        Ok(true)
     }
 
     /// Stores a run, and what follows from it, in one transaction.
@@ -315,7 +175,7 @@ impl<'a> Ledger<'a> {
             )));
         }
         tally.state = state;
-        (run.site, run.reading.failure) = (self.orders.sites[site].name.clone(), why.cloned());
+        (run.site, run.reading.failure) = (self.orders.sites[site].label(), why.cloned());
 
         let (id, (mut finished, repeats)) = (tally.id, self.point(case));
         if finished
