@@ -1,9 +1,10 @@
 # shellcheck shell=sh disable=SC2154
-# offload.sh check: whether OpenSSL has the offload exactly when the variant is `on`.
+# offload.sh check: whether OpenSSL has the offload exactly when the variant is `offload`.
 # offload.sh count, and after a run offload.sh confirm: whether nginx really used it.
 set -eu
 
 offload=$engine$provider
+[ "$variant" = offload ] && wanted=on || wanted=off
 
 fail() {
     echo "$*" >&2
@@ -65,8 +66,8 @@ check)
             exit 77
         fi
         state=$(aes_state)
-        [ "$state" = "$variant" ] || fail "OpenSSL's AES instructions are $state"
-    elif [ -n "$offload" ] && [ "$variant" = on ]; then
+        [ "$state" = "$wanted" ] || fail "OpenSSL's AES instructions are $state"
+    elif [ -n "$offload" ] && [ "$wanted" = on ]; then
         offered=$(algorithms) || fail "OpenSSL cannot load $offload"
         echo "$offered" | grep -qiE "$(suite)" ||
             fail "OpenSSL has no algorithm of $cipher from $offload, and would bypass it"
@@ -78,13 +79,13 @@ confirm)
     if [ -n "$offload" ]; then
         file=$(basename "$(readlink -e "${module:-/nowhere}" || echo "$offload.so")")
         grep -qF "/$file" "$maps" && state=on || state=off
-        [ "$state" = "$variant" ] || fail "in nginx, $offload is $state"
+        [ "$state" = "$wanted" ] || fail "in nginx, $offload is $state"
     elif [ -z "$directives" ]; then
         grep -q libcrypto "$maps" || fail "nginx does not use the system's OpenSSL, so the switch may miss it"
         exit 0
     fi
     offload=${offload:-$directives}
-    if [ "$variant" = off ]; then
+    if [ "$wanted" = off ]; then
         :
     elif [ -z "$counter" ]; then
         echo "note: nginx has $offload, but only a counter can show that it did work: --set counter=FILE"

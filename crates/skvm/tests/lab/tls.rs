@@ -115,7 +115,7 @@ fn a_server_that_agrees_on_another_cipher_or_answers_with_errors_fails() {
         Bench::finish(command(
             &bench,
             &[
-                "variant=on",
+                "variant=offload",
                 "cipher=AES128-SHA",
                 "max_failures=1",
                 &directives,
@@ -161,7 +161,7 @@ fn every_cipher_suite_works_and_so_does_a_server_in_a_guest() {
     assert_eq!(bench.endings(), ["done"; 8]);
     Bench::finish(command(
         &bench,
-        &["kind=guest", "variant=on", "seconds=3", "connections=4"],
+        &["kind=guest", "variant=offload", "seconds=3", "connections=4"],
     ))
     .with(0);
     assert_eq!(
