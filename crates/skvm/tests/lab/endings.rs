@@ -156,6 +156,7 @@ fn a_setting_that_two_namespaces_share_gets_its_first_value_back() {
         host = [{ name = "client" }, { name = "server" }]
         [run]
         warmup_seconds = 0
+        min_repeats = 1
         max_repeats = 1
         [[variant]]
         name = "a"
