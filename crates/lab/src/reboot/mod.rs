@@ -155,7 +155,10 @@ impl<'a> Rebooter<'a> {
                 }
                 let words = boot.args.split_whitespace().chain([kernel, microcode]);
                 let words = Vec::from_iter(words.filter(|it| !it.is_empty()).map(str::to_owned));
-                format!("the lab's entry ({})", skvm_display::text::some_of(&words))
+                match words.is_empty() {
+                    true => "the lab's entry".to_owned(),
+                    false => format!("the lab's entry ({})", skvm_display::text::some_of(&words)),
+                }
             }
             None => self
                 .step(&host, &["disarm"])
