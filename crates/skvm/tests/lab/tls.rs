@@ -161,7 +161,12 @@ fn every_cipher_suite_works_and_so_does_a_server_in_a_guest() {
     assert_eq!(bench.endings(), ["done"; 8]);
     Bench::finish(command(
         &bench,
-        &["kind=guest", "variant=offload", "seconds=3", "connections=4"],
+        &[
+            "kind=guest",
+            "variant=offload",
+            "seconds=3",
+            "connections=4",
+        ],
     ))
     .with(0);
     assert_eq!(
