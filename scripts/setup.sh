@@ -32,7 +32,7 @@ tests=(
     chromium:chromium chromedriver:chromium-driver
 )
 # The lab fetches the programs of its plans by itself, so that no server is started on every address.
-lab_tests=(ssh:openssh-client ansible-inventory:ansible-core :libssl-dev openssl:openssl)
+lab_tests=(ssh:openssh-client ansible-inventory:ansible-core :libssl-dev openssl:openssl socat:socat)
 # Ubuntu compresses its kernel modules with zstd, which busybox cannot unpack.
 if grep -qs '^ID.*ubuntu' /etc/os-release; then
     guests+=(zstd:zstd)

@@ -286,13 +286,22 @@ impl Outcome {
 /// Each run's seconds of CPU for a unit of work.
 fn costs(series: &Series, is_timed: bool) -> Vec<f64> {
     let servers = Vec::from_iter(series.hosts.iter().filter(|it| it.role != CLIENT));
+    let has_guest_client = series
+        .hosts
+        .iter()
+        .any(|it| it.role == CLIENT && it.kind == "guest");
     let samples = series
         .samples
         .iter()
         .enumerate()
         .filter(|_| !servers.is_empty());
     let costs = samples.filter_map(|(at, sample)| {
-        let cores: f64 = servers.iter().map(|it| it.busy[at]).sum::<Option<_>>()?;
+        // A guest's own count leaves out whatever serves its devices.
+        let outside = sample.host_cpu.filter(|_| !has_guest_client);
+        let counted = servers
+            .iter()
+            .filter(|it| outside.is_none() || it.kind != "guest");
+        let cores = counted.map(|it| it.busy[at]).sum::<Option<f64>>()? + outside.unwrap_or(0.0);
         Some(if is_timed {
             cores * sample.seconds?
         } else {

@@ -6,13 +6,15 @@ use std::error::Error;
 use std::io::Write;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use skvm_rig::guest::kernel::Kernel;
 use skvm_rig::guest::{Accel, Guest, Spec};
 
 use super::Machine;
+use super::backend::{Backend, Daemons, Devices};
 use super::job::quote;
-use super::network::mac;
+use super::network::Network;
 
 /// Debian's kernel for clouds has no 9p, and few drivers for a device that is passed through.
 const KERNEL_PACKAGE: &str = "linux-image-amd64";
@@ -24,6 +26,10 @@ pub struct GuestSpec {
     pub vcpus: u32,
     /// How much memory, which also holds the files that it writes.
     pub memory_mib: u32,
+    /// What serves its NIC and its disk.
+    pub backend: Backend,
+    /// The size of its empty disk, if it has one.
+    pub disk_mib: Option<u32>,
     /// QEMU's CPU model where there is no KVM.
     pub emulated_cpu: Option<String>,
     /// Its `vmlinuz`.
@@ -41,6 +47,7 @@ pub struct GuestSpec {
 /// A guest that has booted.
 pub(super) struct Booted {
     pub guest: Guest,
+    pub devices: Devices,
     /// The input of its shell.
     pub to: UnixStream,
     /// The output.
@@ -48,12 +55,12 @@ pub(super) struct Booted {
     pub is_emulated: bool,
 }
 
-/// Boots a guest whose NIC is `tap`, in the namespace that the words of `entrance` enter.
+/// Boots a guest whose NIC is on `network`.
 pub(super) fn boot(
     machine: &Machine,
     wanted: &GuestSpec,
-    entrance: Vec<String>,
-    tap: &str,
+    network: &Rc<Network>,
+    daemons: &Daemons,
 ) -> Result<Booted, Box<dyn Error>> {
     let functions = wanted.vfio.iter().map(|it| assignable(Path::new("/"), it));
     let functions = functions.collect::<Result<Vec<_>, _>>()?;
@@ -72,7 +79,7 @@ pub(super) fn boot(
         .kernel(kernel?)
         .vcpus(wanted.vcpus)
         .memory_mib(wanted.memory_mib)
-        .launcher(entrance)
+        .launcher(network.entrance())
         .file("/lab.sh", include_str!("guest.sh"))
         .qemu_args([
             "-virtfs",
@@ -84,18 +91,9 @@ pub(super) fn boot(
             "virtio-serial-pci",
             "-device",
             "virtserialport,chardev=lab",
-        ])
-        .qemu_args([
-            "-netdev",
-            &format!("tap,id=lab,ifname={tap},script=no,downscript=no"),
-        ])
-        .qemu_args([
-            "-device",
-            &format!(
-                "virtio-net-pci,netdev=lab,romfile=,mac={}",
-                mac(machine.number)
-            ),
         ]);
+    let mut devices = Devices::default();
+    spec = devices.attach(spec, (machine, wanted), (network, daemons), is_emulated)?;
     if is_emulated {
         spec = spec.qemu_args(["-cpu", wanted.emulated_cpu.as_deref().unwrap_or("max")]);
     }
@@ -114,6 +112,7 @@ pub(super) fn boot(
 
     let mut guest = spec.qemu_args(&wanted.qemu_args).start()?;
     guest.check(&format!("hostname {} && /lab.sh", machine.name))?;
+    devices.unlink_image();
     let (mut to, _) = listener.accept()?;
     // It has our files, so it needs our way to them.
     for name in ["HOME", "PATH", "XDG_CACHE_HOME"] {
@@ -124,6 +123,7 @@ pub(super) fn boot(
     Ok(Booted {
         from: to.try_clone()?,
         guest,
+        devices,
         to,
         is_emulated,
     })

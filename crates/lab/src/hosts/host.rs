@@ -163,6 +163,14 @@ impl<'a> Host<'a> {
         Ok(facts::of_listing(&listing).unwrap_or_default())
     }
 
+    /// The processes of this machine that make up a guest: its QEMU, and the skvm that serves it.
+    pub fn makers(&self) -> Vec<u32> {
+        match &self.carrier {
+            Carrier::Process(_) => Vec::new(),
+            Carrier::Guest(guest, devices) => [vec![guest.pid()], devices.processes()].concat(),
+        }
+    }
+
     /// The CPU time of the whole machine, or of its services where the machine is shared.
     pub fn cpu_time(&self) -> Result<Duration, Silence> {
         if self.machine.kind.is_here() {

@@ -2,6 +2,7 @@
 //! needs no skvm.
 
 mod agent;
+mod backend;
 mod facts;
 mod guest;
 mod host;
@@ -15,11 +16,13 @@ mod usage;
 use skvm_host::cpu::Cpu;
 
 pub(crate) use self::agent::{MAX_OUTPUT, Reply, Silence};
+pub use self::backend::Backend;
 pub use self::guest::GuestSpec;
 pub(crate) use self::host::{Host, Stage, settle};
 pub use self::inventory::{Remote, Site, sites};
 pub(crate) use self::job::Job;
 pub(crate) use self::open::Surroundings;
+pub(crate) use self::usage::of_processes as cpu_time_of;
 
 /// A host of a plan, as one case needs it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -9,6 +9,7 @@ use std::time::Duration;
 use skvm_rig::guest::Guest;
 
 use super::agent::{Agent, Charter};
+use super::backend::{Daemons, Devices};
 use super::network::{self, Network};
 use super::shell::Shell;
 use super::{Host, Job, Kind, Machine, Seat, Site, guest};
@@ -23,12 +24,13 @@ pub struct Surroundings<'a> {
     pub patience: Duration,
     pub interrupted: &'a AtomicBool,
     network: OnceCell<Rc<Network>>,
+    daemons: Daemons,
 }
 
 /// What a host's shell runs in.
 pub(super) enum Carrier {
     Process(Shell),
-    Guest(Box<Guest>),
+    Guest(Box<Guest>, Devices),
 }
 
 impl Carrier {
@@ -36,7 +38,7 @@ impl Carrier {
     pub fn complaint(&self) -> String {
         match self {
             Self::Process(shell) => shell.complaint(),
-            Self::Guest(guest) => {
+            Self::Guest(guest, _) => {
                 let console = guest.console();
                 let line = console.lines().rfind(|line| !line.trim().is_empty());
                 format!(
@@ -61,6 +63,7 @@ impl<'a> Surroundings<'a> {
             patience,
             interrupted,
             network: OnceCell::new(),
+            daemons: Daemons::default(),
         }
     }
 
@@ -91,7 +94,7 @@ impl<'a> Surroundings<'a> {
                 .into_owned(),
             ..Seat::default()
         };
-        let (mut port, mut hardware) = (None, Hardware::Real);
+        let mut hardware = Hardware::Real;
         let through = |command: &mut Command, charter: &Charter| {
             let (shell, to, from) = Shell::spawn(command)?;
             Ok::<_, String>((Agent::start(to, from, charter), Carrier::Process(shell)))
@@ -114,9 +117,7 @@ impl<'a> Surroundings<'a> {
                 through(&mut remote.shell(self.patience)?, &charter)?
             }
             (Kind::Guest(spec), _) => {
-                let network = self.network()?;
-                let tap = port.insert(network.add_tap()?);
-                let booted = guest::boot(machine, spec, network.entrance(), &tap.name);
+                let booted = guest::boot(machine, spec, self.network()?, &self.daemons);
                 let booted = booted.map_err(|error| error.to_string())?;
                 hardware = if booted.is_emulated {
                     Hardware::Emulated
@@ -125,12 +126,12 @@ impl<'a> Surroundings<'a> {
                 };
                 (
                     Agent::start(booted.to, booted.from, &charter),
-                    Carrier::Guest(Box::new(booted.guest)),
+                    Carrier::Guest(Box::new(booted.guest), booted.devices),
                 )
             }
         };
         let mut host = Host::new(agent, carrier, machine, seat, self.interrupted);
-        (host.port, host.hardware) = (port, hardware);
+        host.hardware = hardware;
         host.seat.dir = host.must(host.agent.ask("hello", &[]))?.text();
 
         // Only now is the shell sure to be in its namespace.

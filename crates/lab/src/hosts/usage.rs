@@ -1,5 +1,6 @@
 //! How much CPU time a host has used.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::time::Duration;
 
@@ -51,6 +52,16 @@ pub(super) fn of_sessions(sessions: &[u64]) -> Duration {
     } else {
         time(stats.filter_map(spent).sum())
     }
+}
+
+/// That of these processes of this machine, with all their threads.
+pub(crate) fn of_processes(pids: &BTreeSet<u32>) -> Duration {
+    let spent = |pid: &u32| {
+        let stat = fs::read_to_string(format!("/proc/{pid}/stat")).ok()?;
+        let fields = stat.rsplit_once(") ")?.1.split(' ').skip(11).take(2);
+        fields.map(|it| it.parse::<u64>().ok()).sum::<Option<u64>>()
+    };
+    time(pids.iter().filter_map(spent).sum())
 }
 
 /// `USER_HZ` is 100 on x86-64 and on Arm.

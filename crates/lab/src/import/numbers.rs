@@ -27,8 +27,8 @@ pub fn read(text: &str) -> Result<Vec<Reading>, Fault> {
     };
     let mut unit = lines()
         .take(titles)
-        .last()
-        .and_then(|(_, title)| unit_of_title(title));
+        .filter_map(|(_, title)| unit_of_title(title))
+        .last();
     let (mut values, mut stray) = (Vec::new(), None);
     let (mut doubtful, mut has_decimal_comma, mut bare) = (None, false, unit.is_some());
     for (place, line) in lines().skip(titles) {

@@ -12,6 +12,20 @@ macro_rules! embed {
 
 /// `NAME.toml` is a plan, and the folder `NAME` has its files.
 const FILES: &[(&str, &str)] = embed![
+    "guest-apps.toml",
+    "guests/disk.fio",
+    "guests/echo.sh",
+    "guests/load.sh",
+    "guests/memcaslap.cnf",
+    "guests/mqtt.conf",
+    "guests/mqtt.sh",
+    "guests/oltp.sh",
+    "guests/serve.sh",
+    "guests/sources.sh",
+    "guests/unit.c",
+    "guests/units.mk",
+    "guests/web.conf",
+    "io-cores.toml",
     "mitigation-cost.toml",
     "mitigation-cost/cpus.sh",
     "mitigation-cost/cyclictest.sh",

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use super::schema::{Document, Host, Matrix, Phase, Reboot, Scalar, Values, Workload};
 use super::scope::Scope;
-use crate::hosts::{GuestSpec, Kind, Machine};
+use crate::hosts::{Backend, GuestSpec, Kind, Machine};
 use crate::reboot::Boot;
 use crate::store;
 
@@ -259,6 +259,8 @@ fn kind(host: &Host, scope: &Scope, remote: bool) -> Result<Kind, String> {
             Some("guest") => Kind::Guest(GuestSpec {
                 vcpus: count(scope, "vcpus", host.vcpus.as_ref())?.unwrap_or(1),
                 memory_mib: count(scope, "memory_mib", host.memory_mib.as_ref())?.unwrap_or(1024),
+                backend: backend(host, scope)?,
+                disk_mib: count(scope, "disk_mib", host.disk_mib.as_ref())?,
                 emulated_cpu: text(&host.emulated_cpu)?,
                 kernel: text(&host.kernel)?.map(PathBuf::from),
                 kernel_args: text(&host.kernel_args)?.unwrap_or_default(),
@@ -287,6 +289,22 @@ fn boot(host: &Host, scope: &Scope) -> Result<Option<Boot>, String> {
         })
     };
     host.reboot.as_ref().map(boot).transpose()
+}
+
+fn backend(host: &Host, scope: &Scope) -> Result<Backend, String> {
+    let name = scope.render_all(host.backend.as_slice())?.pop();
+    let io_cores = scope.render_all(host.io_cores.as_slice())?.pop();
+    match (
+        name.map(|it| it.to_lowercase()).as_deref(),
+        io_cores.as_deref().map(str::trim),
+    ) {
+        (None | Some("qemu"), _) => Ok(Backend::Qemu),
+        (Some("vhost"), _) => Ok(Backend::Vhost),
+        (Some("skvm"), None | Some("auto")) => Ok(Backend::Skvm(None)),
+        (Some("skvm"), Some(text)) => (text.parse().map(|it| Backend::Skvm(Some(it))))
+            .map_err(|_| format!("`io_cores` comes to {text:?}; make it a whole number, or auto")),
+        (Some(other), _) => Err(format!("backend = {other:?}: choose qemu, vhost or skvm")),
+    }
 }
 
 fn count(scope: &Scope, key: &str, template: Option<&Scalar>) -> Result<Option<u32>, String> {

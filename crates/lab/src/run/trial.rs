@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::trouble::{Blame, Trouble, blamed, judge, with_words};
 use super::{cpus, metrics};
-use crate::hosts::{Host, Reply, Seat, Silence, Stage};
+use crate::hosts::{Host, Reply, Seat, Silence, Stage, cpu_time_of};
 use crate::plan::recipe::{Recipe, Task};
 use crate::plan::schema::Phase;
 use crate::plan::{Case, Plan};
@@ -314,7 +314,15 @@ impl<'t, 'a> Trial<'t, 'a> {
 
     fn measure(&mut self, recipe: &Recipe, seats: &BTreeMap<String, Seat>) -> Result<(), Trouble> {
         let before = self.cpu_times()?;
+        let makers = self
+            .case
+            .machines
+            .iter()
+            .flat_map(|it| self.host(&it.name).makers())
+            .collect();
+        let outside = cpu_time_of(&makers);
         let (reply, length) = self.drive(recipe, false)?;
+        let outside = cpu_time_of(&makers).saturating_sub(outside);
         let after = self.cpu_times()?;
 
         let mut reading = metrics::recognise(recipe.workload, &reply);
@@ -324,6 +332,12 @@ impl<'t, 'a> Trial<'t, 'a> {
         self.run
             .reading
             .set(metrics::ELAPSED, length.as_secs_f64(), "s");
+        // A guest sees neither its QEMU's other threads, nor the I/O cores that poll for it.
+        if !makers.is_empty() {
+            self.run
+                .reading
+                .set("host_cpu", outside.div_duration_f64(length), "cores");
+        }
         for (machine, (before, after)) in
             self.case.machines.iter().zip(before.into_iter().zip(after))
         {

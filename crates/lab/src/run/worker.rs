@@ -161,6 +161,13 @@ impl<'a, 'l> Worker<'a, 'l> {
                 None => !matches!(open.kind, Kind::Guest(_)),
             },
         );
+        for machine in &case.machines {
+            if let Kind::Guest(spec) = &machine.kind
+                && let Some(why) = spec.backend.lack()
+            {
+                return Err(Trouble::Skipped(why));
+            }
+        }
         let needs = recipe::needs(self.plan, case).map_err(Trouble::Invalid)?;
         for machine in &case.machines {
             for need in needs.iter().filter(|need| need.host == machine.name) {

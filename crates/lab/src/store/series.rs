@@ -39,6 +39,8 @@ pub struct Sample {
     pub value: f64,
     /// How long the run took.
     pub seconds: Option<f64>,
+    /// The cores that its guests took from the machine below, with QEMU and the I/O cores.
+    pub host_cpu: Option<f64>,
 }
 
 /// A host of a case.
@@ -94,6 +96,7 @@ impl Store {
                         run,
                         value,
                         seconds,
+                        host_cpu: None,
                     });
                     if series.units.iter().all(|it| it != unit) {
                         series.units.push(unit.to_owned());
@@ -113,6 +116,15 @@ impl Store {
             let found = self.rows(sql, [last], |row| Ok(row.try_into()?))?.pop();
             (series.site, series.has_histogram) = found.unwrap_or_default();
             series.hosts = self.series_hosts(case, last, &series.samples)?;
+        }
+        if series.hosts.iter().any(|it| it.kind == "guest") {
+            let sql = "SELECT run, CAST(value AS REAL) FROM runs CROSS JOIN metrics ON run = id
+                WHERE \"case\" = ? AND name = 'host_cpu'";
+            for (run, cores) in self.rows(sql, [case], |row| Ok(row.try_into()?))? {
+                if let Ok(at) = series.samples.binary_search_by_key(&run, |it| it.run) {
+                    series.samples[at].host_cpu = cores;
+                }
+            }
         }
         Ok(series)
     }

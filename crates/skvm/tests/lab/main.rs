@@ -3,6 +3,7 @@
 mod bench;
 mod compare;
 mod endings;
+mod guests;
 mod import;
 #[path = "../../../lab/tests/lab/made_up.rs"]
 mod made_up;

@@ -115,4 +115,10 @@ fn numbers_become_a_histogram() {
     let histogram = only("3\n1,5\n\n3\n-2e1\n").histogram.unwrap();
     assert_eq!(histogram.bins, [(-20.0, 1), (1.5, 1), (3.0, 2)]);
     assert_eq!((histogram.unit, histogram.max), (None, 3.0));
+    assert_metric(
+        &only("latency_ms\nmeasured\n1\n2\n3\n"),
+        "value_max",
+        3.0,
+        "ms",
+    );
 }
