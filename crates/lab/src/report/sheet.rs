@@ -114,7 +114,10 @@ impl Sheet {
             Some(quantity(it.mean?.value, group.unit.as_ref()?))
         });
         add("±", "number", &|_, it| {
-            Some(percent(it.mean?.precision()?))
+            Some(match it.mean?.precision()? {
+                10.0.. => ">999%".to_owned(),
+                precision => percent(precision),
+            })
         });
         add("ratio", "number", &|_, it| {
             Some(rounded(it.comparison?.ratio.value))
