@@ -55,34 +55,34 @@ fn goes_from_the_list_to_a_runs_output_by_keyboard_and_mouse(server: &Server, br
     browser.press(&format!("{TAB}{ENTER}{TAB}LOAD & M{ENTER}"));
     browser.sees("Clear");
     assert_eq!(rows(), 50);
-    browser.click("[rel=next]");
+    browser.follow("[rel=next]");
     browser.sees("Page 2");
     assert_eq!(rows(), 10);
 
     browser.open(&server.address("/"));
-    browser.write("[name=parameter]", &format!("cipher={GCM}{ENTER}"));
+    browser.submit("[name=parameter]", &format!("cipher={GCM}{ENTER}"));
     browser.sees("Clear");
     assert_eq!(rows(), 1);
-    browser.click("tbody a");
+    browser.follow("tbody a");
     browser.sees(&format!(
         "qat is slower than software where cipher is {GCM}"
     ));
-    browser.write("[name=only]", &format!("bulk gcm cores=4{ENTER}"));
+    browser.submit("[name=only]", &format!("bulk gcm cores=4{ENTER}"));
     browser.sees(&format!("cipher={GCM} cores=4"));
     assert_eq!(rows(), 2);
-    browser.click("tr.bad a");
+    browser.follow("tr.bad a");
     browser.sees(&format!("bulk · cipher={GCM} cores=4 · qat"));
-    browser.click("tbody a");
+    browser.follow("tbody a");
     browser.sees("Requests/sec: 3");
 }
 
 fn compares_two_variants_and_plots_their_latencies(server: &Server, browser: &Chromium) {
     browser.open(&server.address("/campaigns/3"));
     browser.sees("Shift at the deciles (us)");
-    browser.click("tbody tr:last-child a");
+    browser.follow("tbody tr:last-child a");
     browser.sees("Compare it with software");
     browser.sees("Histogram");
-    browser.click("a[href^='/compare?']");
+    browser.follow("a[href^='/compare?']");
     browser.sees("p99.9");
     browser.sees("Shift in the tail (us)");
     browser.open(&server.address("/compare?a=case:5&b=case:6"));
@@ -90,7 +90,7 @@ fn compares_two_variants_and_plots_their_latencies(server: &Server, browser: &Ch
 
     browser.open(&server.address("/compare"));
     browser.write("[name=a]", "offload@software");
-    browser.write("[name=b]", &format!("offload@qat{ENTER}"));
+    browser.submit("[name=b]", &format!("offload@qat{ENTER}"));
     browser.sees(&format!("bulk cipher={GCM} cores=8"));
 }
 

@@ -147,6 +147,28 @@ impl Chromium {
         );
     }
 
+    /// Clicks a link, and waits until the page has gone, whose words the next one may share.
+    #[track_caller]
+    pub fn follow(&self, selector: &str) {
+        self.leave(|| self.click(selector));
+    }
+
+    /// The same for a field whose `text` ends in the key that submits it.
+    #[track_caller]
+    pub fn submit(&self, selector: &str, text: &str) {
+        self.leave(|| self.write(selector, text));
+    }
+
+    #[track_caller]
+    fn leave(&self, action: impl FnOnce()) {
+        self.ask("window.isLeft = true");
+        action();
+        wait_for(|| match self.ask("!window.isLeft") == true {
+            true => Ok(()),
+            false => Err("the page is still there".to_owned()),
+        });
+    }
+
     /// Presses each key, wherever the focus is.
     pub fn press(&self, keys: &str) {
         let strokes = keys
