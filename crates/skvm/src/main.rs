@@ -11,6 +11,7 @@ mod device;
 mod exposition;
 mod failure;
 mod guard;
+mod kcore;
 mod lab;
 mod manpages;
 mod model;
@@ -66,6 +67,8 @@ enum Command {
     #[command(subcommand)]
     Guard(guard::Command),
     Lab(lab::Command),
+    #[command(subcommand)]
+    Kcore(kcore::Command),
     Completions(completions::Command),
     Manpages(manpages::Command),
     /// The half of `serve` that has no privilege; `serve` starts it
@@ -104,6 +107,7 @@ fn main() -> ExitCode {
         Command::Constrain(command) => command.run(),
         Command::Guard(command) => command.run(),
         Command::Lab(command) => command.run(),
+        Command::Kcore(command) => command.run(),
         Command::Completions(command) => command.run(&Cli::command()),
         Command::Manpages(command) => command.run(Cli::command()),
     };
