@@ -11,6 +11,10 @@ build=(cc:gcc :libc6-dev)
 fuzz=(c++:g++ llvm-symbolizer:llvm)
 lint=(shellcheck:shellcheck verilator:verilator)
 hw=(c++:g++ verilator:verilator yosys:yosys z3:z3)
+kcore=(
+    aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu :libc6-dev-arm64-cross qemu-system-aarch64:qemu-system-arm
+    cpio:cpio modinfo:kmod :libelf1 frama-c:frama-c-base why3:why3 cvc4:cvc4 z3:z3 spin:spin shellcheck:shellcheck
+)
 deb=(dpkg-shlibdeps:dpkg-dev strip:binutils)
 package_tests=(
     lintian:lintian systemd-analyze:systemd systemd-nspawn:systemd-container man:man-db zsh:zsh fish:fish
@@ -122,6 +126,7 @@ run) install_missing "${build[@]}" "${guests[@]}" ;;
 bench) install_missing "${build[@]}" "${guests[@]}" "${rdma_guests[@]}" "${peers[@]}" ;;
 fuzz) install_missing "${build[@]}" "${fuzz[@]}" ;;
 hw) install_missing "${hw[@]}" ;;
+kcore) install_missing "${build[@]}" "${kcore[@]}" ;;
 lint)
     install_missing "${build[@]}" "${lint[@]}"
     install_linters
@@ -135,5 +140,5 @@ test)
     install_missing :libwrap0
     unpack sshd usr/sbin/sshd openssh-server
     ;;
-*) die "usage: $0 build|deb|run|lint|test|bench|fuzz|hw" ;;
+*) die "usage: $0 build|deb|run|lint|test|bench|fuzz|hw|kcore" ;;
 esac

@@ -1,0 +1,23 @@
+/* Function numbers and results of Arm's PSCI, SMCCC and TRNG interfaces. */
+#ifndef PSCI_H
+#define PSCI_H
+
+#define SMCCC_VERSION 0x80000000
+#define PSCI_VERSION 0x84000000
+#define PSCI_CPU_OFF 0x84000002
+#define PSCI_CPU_ON 0xc4000003
+#define PSCI_AFFINITY_INFO 0xc4000004
+#define PSCI_SYSTEM_OFF 0x84000008
+#define PSCI_SYSTEM_RESET 0x84000009
+#define PSCI_FEATURES 0x8400000a
+#define TRNG_VERSION 0x84000050
+#define TRNG_RND64 0xc4000053
+
+#define VERSION_1_0 0x10000
+#define VERSION_1_1 0x10001
+#define PSCI_NOT_SUPPORTED (-1UL)
+#define PSCI_INVALID (-2UL)
+#define PSCI_DENIED (-3UL)
+#define PSCI_ALREADY_ON (-4UL)
+
+#endif

@@ -1,0 +1,46 @@
+# The slowest files come first, so that both CPUs stay busy to the end.
+SLOW = core/guest.c core/export.c core/vm.c
+PROOFS = $(SLOW) $(filter-out $(SLOW),$(PROVED)) $(wildcard proof/*.c)
+export WHY3CONFIG = $(OUT)/why3.conf
+PROOF_INPUTS = $(CORE_HEADERS) proof/wp.sh $(WHY3CONFIG)
+
+do-prove: $(PROOFS:%=$(OUT)/proofs/%.proved) $(PROVED:%=$(OUT)/proofs/%.not-vacuous)
+	@proof/nothing-admitted.sh
+
+do-smoke: $(PROVED:%=$(OUT)/proofs/%.not-dead)
+
+$(WHY3CONFIG): proof/brief-z3.conf
+	@mkdir -p $(@D)
+	@rm -f $@
+	@why3 config detect >/dev/null 2>&1
+	@sed -i 's|^path = ".*/z3"|path = "$(CURDIR)/proof/z3.sh"|' $@
+	@cat $< >>$@
+
+$(OUT)/proofs/%.proved: % $(PROOF_INPUTS)
+	@mkdir -p $(@D)
+	@proof/wp.sh $< $@.log
+	@touch $@
+
+# Preconditions and loop invariants that nothing meets.
+$(OUT)/proofs/%.not-vacuous: % $(PROOF_INPUTS)
+	@mkdir -p $(@D)
+	@proof/wp.sh $< $@.log smoke -wp-no-smoke-dead-code -wp-no-smoke-dead-call
+	@touch $@
+
+# Also code that no state reaches, and calls that cannot return.
+$(OUT)/proofs/%.not-dead: % $(PROOF_INPUTS)
+	@mkdir -p $(@D)
+	@proof/wp.sh $< $@.log smoke
+	@touch $@
+
+do-models: $(patsubst %,$(OUT)/%/checked,$(wildcard proof/models/*.pml))
+
+$(OUT)/%.pml/checked: %.pml proof/model.sh
+	@proof/model.sh $< $(@D)
+	@touch $@
+
+do-mutants: $(patsubst %,$(OUT)/%/rejected,$(wildcard proof/mutants/*.sed))
+
+$(OUT)/%.sed/rejected: %.sed proof/mutant.sh $(PROOFS) $(PROOF_INPUTS)
+	@proof/mutant.sh $< $(@D)
+	@touch $@
