@@ -328,7 +328,7 @@ fn of_100_real_comparisons_of_a_variant_with_itself_at_most_10_differ() {
     let plan = format!(
         "[run]\nwarmup_seconds = 0\nmin_repeats = 3\nmax_repeats = 5\nprecision_percent = 5\n[matrix]\nn = {:?}\n{TWO}{}judge = 'elapsed'",
         Vec::from_iter(0..100),
-        workload("head -c 50000000 /dev/zero | sha256sum")
+        workload("head -c 5000000 /dev/zero | sha256sum")
     );
     let analysis = Bench::new(&plan)
         .run(&["plan.toml", "--json"])
