@@ -137,6 +137,7 @@ test)
     install_missing "${rdma_guests[@]}" "${rdma_guest_tests[@]}"
     install_missing "${lab_tests[@]}"
     unpack promtool usr/bin/promtool promtool prometheus
+    unpack prometheus usr/bin/prometheus prometheus
     install_missing :libwrap0
     unpack sshd usr/sbin/sshd openssh-server
     ;;

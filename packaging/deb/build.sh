@@ -86,6 +86,8 @@ install -D "$program" "$root/usr/bin/skvm"
 strip --remove-section=.comment --remove-section=.note "$root/usr/bin/skvm"
 install -D -t "$root/usr/libexec/skvm" packaging/deb/upgrade-instances
 install -D -t "$share/skvm" packaging/vm-hook
+install -D -m 644 -t "$share/skvm/prometheus" packaging/prometheus/skvm.rules.yml
+install -D -m 644 -t "$share/skvm/grafana" packaging/grafana/skvm.json
 install -D -m 644 -t "$root/usr/lib/systemd/system" packaging/systemd/*.service
 # No config, or `skvm init` would refuse to write one.
 install -d "$root"/etc/skvm/{skvm.toml.d,prepare}

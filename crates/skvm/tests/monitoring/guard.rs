@@ -11,20 +11,25 @@ use crate::daemon::{SKVM, eventually};
 use crate::metrics::{ANY_PORT, address, expect_documented, scrape};
 use crate::terminal::Terminal;
 
-#[test]
-fn the_guards_show_in_the_metrics_and_in_top_with_or_without_a_daemon() {
-    let mut daemon = Daemon::start(SKVM.as_ref(), ANY_PORT).unwrap();
-    let [flooder, spy, db] =
-        ["flooder", "spy", "db"].map(|it| Tenant::start(SKVM.as_ref(), it).unwrap());
-    let feed = Feed::start("spy", "db").unwrap();
-    let config = format!(
+/// Both guards: one throttles the flooder, and the other pauses the spy.
+pub fn config([flooder, spy, db]: [&Tenant; 3], feed: &Feed) -> String {
+    format!(
         "{}[[vm]]\nname = 'spy'\npid = {}\n[[vm]]\nname = 'db'\npid = {}\n[guard.cache]\nscope = 'listed'\n\
          mode = 'reactive'\nprotect = ['db']\nresponses = ['pause']\nreplay = {:?}\n",
         flooder.config("writes_per_second = 1000"),
         spy.pid(),
         db.pid(),
         feed.path()
-    );
+    )
+}
+
+#[test]
+fn the_guards_show_in_the_metrics_and_in_top_with_or_without_a_daemon() {
+    let mut daemon = Daemon::start(SKVM.as_ref(), ANY_PORT).unwrap();
+    let [flooder, spy, db] =
+        ["flooder", "spy", "db"].map(|it| Tenant::start(SKVM.as_ref(), it).unwrap());
+    let feed = Feed::start("spy", "db").unwrap();
+    let config = config([&flooder, &spy, &db], &feed);
     let guard = Guard::start_in(&daemon.run_dir(), Command::new(SKVM), &[], &config).unwrap();
     feed.attack(true);
     flooder.write_at(1_000_000).unwrap();

@@ -21,7 +21,7 @@ pub fn address(daemon: &Daemon) -> String {
     rest.split_once('/').unwrap().0.to_owned()
 }
 
-fn ask(address: &str, request: &[u8]) -> String {
+pub fn ask(address: &str, request: &[u8]) -> String {
     let mut socket = TcpStream::connect(address).unwrap();
     socket
         .set_read_timeout(Some(Duration::from_secs(30)))

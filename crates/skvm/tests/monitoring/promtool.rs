@@ -6,21 +6,21 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-/// `scripts/setup.sh` unpacks it into the cache on a machine that lacks it.
-fn promtool() -> Command {
+/// One of Prometheus's programs. `scripts/setup.sh` unpacks it into the cache on a machine that lacks it.
+pub fn program(name: &str) -> Command {
     let home = env::home_dir().unwrap_or_default();
     let cache = env::var_os("XDG_CACHE_HOME").map_or(home.join(".cache"), PathBuf::from);
-    let unpacked = cache.join("skvm/promtool");
+    let unpacked = cache.join("skvm").join(name);
     Command::new(if unpacked.exists() {
         unpacked
     } else {
-        "promtool".into()
+        name.into()
     })
 }
 
 #[track_caller]
 pub fn check(file: &Path) {
-    let mut promtool = promtool();
+    let mut promtool = program("promtool");
     promtool
         .args(["check", "metrics"])
         .stdin(File::open(file).unwrap());

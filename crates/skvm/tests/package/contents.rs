@@ -3,8 +3,8 @@
 use std::fs;
 use std::process::Command;
 
-use crate::SKVM;
 use crate::deb::{Deb, succeed};
+use crate::{SKVM, SOURCE};
 
 /// One package for all the checks, since packing takes seconds.
 #[test]
@@ -15,6 +15,10 @@ fn the_package_is_whole_and_each_of_its_files_works() {
     every_command_has_a_manual_page(&deb, &["skvm"]);
     each_shell_completes_commands_and_options(&deb);
     the_example_loads_and_is_not_in_force(&deb);
+    for file in ["prometheus/skvm.rules.yml", "grafana/skvm.json"] {
+        let tested = fs::read(format!("{SOURCE}/packaging/{file}")).unwrap();
+        assert!(fs::read(deb.path("usr/share/skvm").join(file)).unwrap() == tested);
+    }
     systemd_accepts_the_units(&deb);
     the_template_differs_only_in_its_names(&deb);
 }
