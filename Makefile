@@ -25,6 +25,8 @@ lint: setup-lint
 	cargo fmt --all --check
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
+	yamllint --strict -c packaging/.yamllint.yml packaging
+	flake8 --max-line-length 130 packaging
 	$(MAKE) --no-print-directory -C hw lint
 
 # The models need the crates built with loom's atomics, so they have a target folder of their own.
@@ -38,6 +40,7 @@ test: setup-test lint loom hw-test
 	cargo test --locked --workspace
 
 test-full: setup-test lint loom hw-test-full
+	cd packaging/ansible && ansible-lint --offline --strict -q
 	cargo test --locked --workspace -- --include-ignored
 
 test-newer-qemu: setup-test

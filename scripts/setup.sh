@@ -9,7 +9,7 @@ PATH=$PATH:/usr/sbin:/sbin
 build=(cc:gcc :libc6-dev)
 # libFuzzer is C++, and the symbolizer names the functions in a report.
 fuzz=(c++:g++ llvm-symbolizer:llvm)
-lint=(shellcheck:shellcheck verilator:verilator)
+lint=(shellcheck:shellcheck verilator:verilator yamllint:yamllint flake8:flake8)
 hw=(c++:g++ verilator:verilator yosys:yosys z3:z3)
 kcore=(
     aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu :libc6-dev-arm64-cross qemu-system-aarch64:qemu-system-arm
@@ -18,7 +18,7 @@ kcore=(
 deb=(dpkg-shlibdeps:dpkg-dev strip:binutils)
 package_tests=(
     lintian:lintian systemd-analyze:systemd systemd-nspawn:systemd-container man:man-db zsh:zsh fish:fish
-    git:git
+    git:git :python3-apt ansible-lint:ansible-lint
 )
 guests=(qemu-system-x86_64:qemu-system-x86 busybox:busybox-static)
 # What `skvm demo rdma` builds the guests' driver with, and copies into them.

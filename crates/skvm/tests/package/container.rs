@@ -13,7 +13,7 @@ use crate::deb::{Deb, succeed};
 pub struct Container {
     keeper: Child,
     /// The process id of its systemd, as we see it.
-    systemd: String,
+    pub systemd: String,
     _folder: TempDir,
 }
 

@@ -9,7 +9,7 @@ use crate::{SKVM, SOURCE};
 /// One package for all the checks, since packing takes seconds.
 #[test]
 fn the_package_is_whole_and_each_of_its_files_works() {
-    let deb = Deb::build(env!("CARGO_PKG_VERSION"));
+    let deb = Deb::shared();
     deb.lint();
     it_depends_on_its_libraries_and_has_their_notices(&deb);
     every_command_has_a_manual_page(&deb, &["skvm"]);

@@ -1,7 +1,9 @@
 //! Builds the package, and runs the programs that look at it.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::LazyLock;
 
 use tempfile::TempDir;
 
@@ -21,6 +23,16 @@ impl Deb {
         build.arg(SKVM).arg(folder.path());
         build.envs([("DEB_VERSION", version), ("DPKG_DEB_COMPRESSOR_LEVEL", "0")]);
         Self::unpack(&succeed(&mut build), folder)
+    }
+
+    /// A copy of one that has the program's own version. It is packed once, since that takes seconds.
+    pub fn shared() -> Self {
+        static BYTES: LazyLock<Vec<u8>> =
+            LazyLock::new(|| fs::read(&Deb::build(env!("CARGO_PKG_VERSION")).file).unwrap());
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("skvm.deb");
+        fs::write(&file, &*BYTES).unwrap();
+        Self::unpack(file.to_str().unwrap(), folder)
     }
 
     /// The one that `make deb` makes.

@@ -14,6 +14,7 @@ mod scribe;
 mod contents;
 mod dkms;
 mod elsewhere;
+mod fleet;
 mod hook;
 mod notify;
 mod systemd;
