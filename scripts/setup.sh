@@ -117,13 +117,32 @@ unpack() {
     [[ -x $cache/$program ]] || die "Cannot download $program. Run apt-get update, and try again."
 }
 
+# The same for Open vSwitch, whose packages would start a switch. The benchmarks look in this folder.
+unpack_open_vswitch() {
+    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/skvm/openvswitch scratch package
+    [[ ! -d $folder ]] || return 0
+    have apt-get || die "Unpack the Debian packages of Open vSwitch with DPDK into $folder."
+    mkdir -p "${folder%/*}"
+    scratch=$(mktemp -d "$folder.XXXXXX")
+    for package in openvswitch-common openvswitch-switch openvswitch-switch-dpdk; do
+        (cd "$scratch" && apt-get -qq download "$package" 2>/dev/null) ||
+            die "Cannot download $package. Run apt-get update, and try again."
+        dpkg -x "$scratch/$package"_*.deb "$scratch/root"
+    done
+    mv "$scratch/root" "$folder"
+    rm -r "$scratch"
+}
+
 have cargo || die "cargo is not on the PATH. Install Rust, as https://rustup.rs describes."
 
 case ${1-} in
 build) install_missing "${build[@]}" ;;
 deb) install_missing "${build[@]}" "${deb[@]}" ;;
 run) install_missing "${build[@]}" "${guests[@]}" ;;
-bench) install_missing "${build[@]}" "${guests[@]}" "${rdma_guests[@]}" "${peers[@]}" ;;
+bench)
+    install_missing "${build[@]}" "${guests[@]}" "${rdma_guests[@]}" "${peers[@]}" :libunbound8 :libxdp1
+    unpack_open_vswitch
+    ;;
 fuzz) install_missing "${build[@]}" "${fuzz[@]}" ;;
 hw) install_missing "${hw[@]}" ;;
 kcore) install_missing "${build[@]}" "${kcore[@]}" ;;

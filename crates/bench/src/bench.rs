@@ -18,6 +18,8 @@ use crate::Options;
 use crate::huge_pages::HugePages;
 use crate::image::Image;
 use crate::live::Runs;
+use crate::pairs::{self, Race, Side};
+use crate::row::Figures;
 
 /// Two front ends and one back end.
 const MOST_TESTPMDS: usize = 3;
@@ -94,6 +96,15 @@ impl Bench {
     /// The measured time of one slice.
     pub fn window(&self) -> Duration {
         Duration::from_millis(self.options.slice)
+    }
+
+    /// Has the two take turns.
+    pub fn race(&self, ours: &mut dyn Side, peer: &mut dyn Side) -> io::Result<Figures> {
+        let Race { rate, cycles } =
+            pairs::race([ours, peer], self.options.rounds, self.window(), || {
+                self.check_interrupt()
+            })?;
+        Ok(Figures::Race { rate, cycles })
     }
 
     pub fn front(&self) -> Placement {

@@ -9,6 +9,7 @@ use skvm_rig::dpdk::TESTPMD;
 
 use crate::bench::Bench;
 use crate::blk_peers::{FIO, STORAGE_DAEMON};
+use crate::open_vswitch;
 
 #[derive(Serialize)]
 pub struct Machine {
@@ -42,6 +43,12 @@ impl Machine {
                 &["--version"],
                 "qemu-storage-daemon version ",
             ),
+            version(
+                open_vswitch::switch_program(),
+                &["--version"],
+                "Open vSwitch) ",
+            )
+            .map(|it| it.replace(')', "")),
             version(FIO, &["--version"], "fio-"),
         ];
         Self {

@@ -21,13 +21,16 @@ mod live;
 mod machine;
 mod modelled;
 mod net;
+mod open_vswitch;
 mod pairs;
 mod rdma;
 mod rdma_guests;
 mod receive;
 mod report;
 mod restart;
+mod round_trip;
 mod row;
+mod taps;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -40,7 +43,7 @@ use crate::machine::Machine;
 use crate::report::Report;
 use crate::row::Row;
 
-/// Measures skvm beside DPDK, qemu-storage-daemon and fio
+/// Measures skvm beside DPDK, Open vSwitch, vhost-net, qemu-storage-daemon and fio
 ///
 /// The back end gets one CPU, and an independent front end another. skvm and its peer take
 /// turns in short slices, and each pair of slices gives one ratio, so that a machine whose speed

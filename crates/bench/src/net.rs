@@ -18,7 +18,7 @@ use crate::pairs::{SETTLE, Sample, Side};
 /// The shortest Ethernet frame.
 pub const SHORTEST: usize = 64;
 /// A frame's size counts its check sequence, which virtio does not carry.
-const FCS_LEN: usize = 4;
+pub const FCS_LEN: usize = 4;
 /// With these bursts from each port, the frames of a pair just fill one ring.
 const BURSTS: u64 = 4;
 
@@ -47,7 +47,7 @@ impl Traffic {
 pub struct FrontEnd(Testpmd);
 
 impl FrontEnd {
-    fn connect(bench: &Bench, sockets: &[PathBuf], traffic: Traffic) -> io::Result<Self> {
+    pub fn connect(bench: &Bench, sockets: &[PathBuf], traffic: Traffic) -> io::Result<Self> {
         let nics = Nics {
             ring: traffic.ring,
             in_order: bench.options.in_order,
@@ -97,8 +97,7 @@ impl FrontEnd {
 pub struct Skvm {
     front: FrontEnd,
     daemon: Daemon,
-    /// Set where cycles are wanted.
-    cycles_per_ns: Option<f64>,
+    cycles_per_ns: f64,
 }
 
 impl Skvm {
@@ -111,7 +110,7 @@ impl Skvm {
         Ok(Self {
             front: FrontEnd::attach(bench, &daemon, traffic)?,
             daemon,
-            cycles_per_ns: (traffic.frame_size == SHORTEST).then(cycles_per_ns),
+            cycles_per_ns: cycles_per_ns(),
         })
     }
 
@@ -135,7 +134,7 @@ impl Side for Skvm {
         let rate = self.front.circulate(window)?;
         let after = self.work()?;
         let [busy_ns, frames] = [0, 1].map(|index| (after[index] - before[index]) as f64);
-        let cycles = self.cycles_per_ns.map(|scale| scale * busy_ns / frames);
+        let cycles = Some(self.cycles_per_ns * busy_ns / frames);
         Ok(Sample { rate, cycles })
     }
 }
@@ -153,7 +152,7 @@ impl Dpdk {
         let sockets: Vec<_> = (0..traffic.ports)
             .map(|port| dir.path().join(port.to_string()))
             .collect();
-        let back = Testpmd::back_end(bench.back(), &sockets, traffic.frame_size == SHORTEST)?;
+        let back = Testpmd::back_end(bench.back(), &sockets, true)?;
         Ok(Self {
             front: FrontEnd::connect(bench, &sockets, traffic)?,
             back,

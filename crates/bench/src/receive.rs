@@ -106,7 +106,7 @@ pub fn isolated<T>(work: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     outcome
 }
 
-fn run(line: &str) -> io::Result<()> {
+pub fn run(line: &str) -> io::Result<()> {
     let mut words = line.split(' ');
     let output = Command::new(words.next().unwrap_or_default())
         .args(words)

@@ -73,7 +73,11 @@ impl Report {
             work: row.work(),
             unit: row.unit(),
             peer: match target {
-                None if two_builds => Some("other skvm"),
+                None if two_builds
+                    && !matches!(row, Row::Switch(_) | Row::RoundTrip(_) | Row::Taps(_)) =>
+                {
+                    Some("other skvm")
+                }
                 _ => row.peer(),
             },
             target: target.map(|target| target.to_string()),

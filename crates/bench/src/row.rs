@@ -22,19 +22,21 @@ use crate::lab_pages::LabPages;
 use crate::live::Live;
 use crate::modelled::Modelled;
 use crate::net::{self, SHORTEST, Traffic};
-use crate::pairs::{self, Comparison, Race, Side};
+use crate::open_vswitch::OpenVswitch;
+use crate::pairs::{Comparison, Side};
 use crate::rdma::{self, Rdma};
 use crate::rdma_guests;
 use crate::receive::{self, Receiver, Route};
 use crate::restart::Restart;
-
-/// Where the front end caps both sides, matching the peer's rate with this share of its cycles
-/// also meets the target.
-const CYCLES_SHARE: f64 = 0.8;
+use crate::round_trip::RoundTrip;
+use crate::taps::Taps;
 
 #[derive(Clone, Copy)]
 pub enum Row {
     Net(Traffic),
+    Switch(Traffic),
+    RoundTrip(RoundTrip),
+    Taps(Taps),
     Receive(Route),
     Disk(Reads),
     Rdma(Rdma),
@@ -73,7 +75,7 @@ pub enum Figures {
 pub enum Target {
     /// The least ratio of rates.
     Ratio(f64),
-    /// The same, or else [`CYCLES_SHARE`].
+    /// The same in frames a second or, since the front end may cap those, in frames a cycle.
     RatioOrCycles(f64),
     /// A bound on the ratio of costs.
     RatioUnder(f64),
@@ -100,6 +102,13 @@ impl Row {
                 }));
             }
         }
+        let switches = rows.iter().filter_map(|row| match *row {
+            Self::Net(traffic) => Some(Self::Switch(traffic)),
+            _ => None,
+        });
+        rows.extend(Vec::from_iter(switches));
+        rows.extend(RoundTrip::all().map(Self::RoundTrip));
+        rows.extend([SHORTEST, 1518].map(|size| Self::Taps(Taps(size))));
         rows.extend(Route::RIVALS.map(Self::Receive));
         let disks = [(false, 1), (false, 32), (true, 32)];
         rows.extend(disks.map(|(direct, depth)| Self::Disk(Reads { direct, depth })));
@@ -135,8 +144,8 @@ impl Row {
         }
         rows.retain(|row| prefixes.is_empty() || prefixes.iter().any(|prefix| has(row, prefix)));
         if prefixes.is_empty() && !rustix::process::geteuid().is_root() {
-            eprintln!("the receive rows are left out, since they need root");
-            rows.retain(|row| !matches!(row, Self::Receive(_)));
+            eprintln!("the switch, taps and receive rows are left out, since they need root");
+            rows.retain(|row| !matches!(row, Self::Switch(_) | Self::Taps(_) | Self::Receive(_)));
         }
         Ok(rows)
     }
@@ -144,6 +153,9 @@ impl Row {
     pub fn name(self) -> String {
         match self {
             Self::Net(it) => format!("net-{}-{}-{}", it.frame_size, it.ports, it.ring),
+            Self::Switch(it) => Self::Net(it).name().replace("net", "switch"),
+            Self::RoundTrip(it) => it.name(),
+            Self::Taps(it) => it.name(),
             Self::Receive(it) => format!("receive-{}", it.name()),
             Self::Disk(it) => format!("disk-{}-{}", caching(it), it.depth),
             Self::Rdma(it) => it.name().to_owned(),
@@ -169,7 +181,9 @@ impl Row {
 
     pub fn work(self) -> String {
         match self {
-            Self::Net(it) => format!(
+            Self::RoundTrip(it) => it.work(),
+            Self::Taps(it) => it.work(),
+            Self::Net(it) | Self::Switch(it) => format!(
                 "{} B frames, {} ports, {}",
                 it.frame_size, it.ports, it.ring
             ),
@@ -198,7 +212,9 @@ impl Row {
 
     pub fn peer(self) -> Option<&'static str> {
         match self {
-            Self::Net(_) | Self::Idle => Some("DPDK"),
+            Self::Net(_) | Self::Idle | Self::RoundTrip(_) => Some("DPDK"),
+            Self::Switch(_) => Some("Open vSwitch"),
+            Self::Taps(_) => Some("vhost-net"),
             Self::Receive(_) => Some(Route::Tap.words()),
             Self::Demo | Self::Restart(_) | Self::Audit(_) | Self::Compare(_) => None,
             Self::CacheMonitor(_) => None,
@@ -219,7 +235,8 @@ impl Row {
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Net(_) | Self::Receive(_) => "frames/s",
+            Self::Net(_) | Self::Switch(_) | Self::Taps(_) | Self::Receive(_) => "frames/s",
+            Self::RoundTrip(_) => "µs",
             Self::Disk(_) => "reads/s",
             Self::Idle => "% of a core",
             Self::Demo => "s",
@@ -244,11 +261,9 @@ impl Row {
         Some(match self {
             // A veth's sender does the card's work too, and sets the pace.
             Self::Receive(_) => return None,
-            Self::Net(Traffic {
-                frame_size: SHORTEST,
-                ..
-            }) => Target::RatioOrCycles(1.1),
-            Self::Net(_) => Target::Ratio(1.3),
+            Self::Taps(_) | Self::RoundTrip(_) => return None,
+            Self::Net(_) => Target::RatioOrCycles(1.5),
+            Self::Switch(_) => Target::RatioOrCycles(2.0),
             Self::Disk(Reads { direct: false, .. }) => Target::Ratio(1.5),
             Self::Disk(_) => Target::Ratio(0.9),
             Self::Demo => Target::Under(120.0, self.unit()),
@@ -275,6 +290,7 @@ impl Row {
         !matches!(
             self,
             Self::Receive(_)
+                | Self::Taps(_)
                 | Self::Disk(_)
                 | Self::Rdma(_)
                 | Self::Demo
@@ -295,12 +311,7 @@ impl Row {
     }
 
     pub fn measure(self, bench: &Bench) -> io::Result<Figures> {
-        let race = |ours: &mut dyn Side, peer: &mut dyn Side| {
-            let (rounds, window) = (bench.options.rounds, bench.window());
-            let Race { rate, cycles } =
-                pairs::race([ours, peer], rounds, window, || bench.check_interrupt())?;
-            Ok(Figures::Race { rate, cycles })
-        };
+        let race = |ours: &mut dyn Side, peer: &mut dyn Side| bench.race(ours, peer);
         let other_build = bench.options.peer_skvm.as_deref();
         match self {
             Self::Net(traffic) => {
@@ -310,6 +321,12 @@ impl Row {
                     None => race(ours, &mut net::Dpdk::start(bench, traffic)?),
                 }
             }
+            Self::Switch(traffic) => receive::isolated(|| {
+                let ours = &mut net::Skvm::start(bench, &bench.skvm, traffic)?;
+                race(ours, &mut OpenVswitch::start(bench, traffic)?)
+            }),
+            Self::RoundTrip(it) => it.measure(bench),
+            Self::Taps(it) => it.measure(bench),
             Self::Receive(route) => receive::isolated(|| {
                 let ours = &mut Receiver::start(bench, &bench.skvm, route, "ours")?;
                 let (skvm, route) =
@@ -369,10 +386,7 @@ impl Target {
         match (self, figures) {
             (Self::Ratio(least), Figures::Race { rate, .. }) => rate.ratio >= least,
             (Self::RatioOrCycles(least), Figures::Race { rate, cycles }) => {
-                let frugal = cycles
-                    .as_ref()
-                    .is_some_and(|cycles| cycles.ratio <= CYCLES_SHARE);
-                rate.ratio >= if frugal { 1.0 } else { least }
+                rate.ratio >= least || cycles.as_ref().is_some_and(|it| it.ratio * least <= 1.0)
             }
             (Self::RatioUnder(bound), Figures::Race { rate, .. }) => rate.ratio < bound,
             (Self::Under(bound, _), Figures::Cost { skvm, .. }) => *skvm < bound,
@@ -390,7 +404,7 @@ impl fmt::Display for Target {
         match self {
             Self::Ratio(least) => write!(f, "≥ {least}×"),
             Self::RatioOrCycles(least) => {
-                write!(f, "≥ {least}×, or ≥ 1× with ≤ {CYCLES_SHARE}× the cycles")
+                write!(f, "≥ {least}×, or ≤ {:.2}× the cycles", 1.0 / least)
             }
             Self::RatioUnder(bound) => write!(f, "< {bound}×"),
             Self::Under(bound, unit) => write!(f, "< {bound} {unit}"),
@@ -405,18 +419,17 @@ mod tests {
     use super::*;
 
     #[test]
-    fn fewer_cycles_count_only_when_the_rate_is_matched() {
+    fn a_ratio_is_met_by_the_rate_or_by_the_cycles() {
         let met = |rate, cycles| {
             let [rate, cycles] = [rate, cycles].map(|ours| Comparison::of(vec![[ours, 1.0]]));
-            Target::RatioOrCycles(1.1).is_met(&Figures::Race {
+            Target::RatioOrCycles(2.0).is_met(&Figures::Race {
                 rate,
                 cycles: Some(cycles),
             })
         };
-        assert!(met(1.1, 2.0));
-        assert!(met(1.0, 0.8));
-        assert!(!met(1.09, 0.81));
-        assert!(!met(0.99, 0.1));
+        assert!(met(2.0, 2.0));
+        assert!(met(1.0, 0.5));
+        assert!(!met(1.99, 0.51));
     }
 
     #[test]

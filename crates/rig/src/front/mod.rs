@@ -21,6 +21,7 @@ pub mod nic;
 mod queue;
 pub mod rdma;
 pub mod ring;
+pub mod vhost_net;
 pub mod wire;
 
 use std::time::Duration;
