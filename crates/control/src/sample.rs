@@ -121,6 +121,9 @@ pub struct Queue {
     pub pinned: bool,
     /// Whether a limit held it back, or its VM is throttled: more CPU would not speed it up.
     pub throttled: bool,
+    /// Whether it is the VM that is throttled. That passes, and the queue's load then returns.
+    #[serde(default)]
+    pub restrained: bool,
     /// The NUMA node of its guest, if that is on one.
     pub node: Option<u32>,
     /// Its guest's position in [`Vcpus::vms`], if that has been found.

@@ -32,6 +32,7 @@ fn queue(device: u32, core: Option<Cpu>) -> Queue {
         core,
         pinned: false,
         throttled: false,
+        restrained: false,
         node: None,
         vm: None,
         busy: Duration::ZERO,
@@ -279,6 +280,36 @@ fn throttled_queues_earn_no_core() {
 }
 
 #[test]
+fn a_guards_throttle_is_no_fall_in_demand_but_a_real_fall_is() {
+    for is_told in [true, false] {
+        let mut toy = Toy::new([0, 4], &[7], &[0.8, 0.8, 0.1]);
+        toy.run(20);
+        assert_eq!(toy.cores.len(), 2);
+        for queue in &mut toy.queues[..2] {
+            (queue.0.throttled, queue.0.restrained, queue.1) = (is_told, is_told, 0.0);
+        }
+        toy.run(60);
+        assert_eq!(toy.cores.len() == 2, is_told);
+
+        for queue in &mut toy.queues {
+            (queue.0.throttled, queue.0.restrained, queue.1) = (false, false, 0.0);
+        }
+        toy.run(1);
+        assert_eq!(toy.cores, []);
+    }
+}
+
+#[test]
+fn a_throttled_vm_that_had_little_io_keeps_no_core() {
+    let mut toy = Toy::new([0, 4], &[7], &[0.8, 0.1]);
+    toy.run(20);
+    toy.queues[1].0.restrained = true;
+    toy.queues.iter_mut().for_each(|queue| queue.1 = 0.0);
+    toy.run(1);
+    assert_eq!(toy.cores, []);
+}
+
+#[test]
 fn cores_and_queues_go_to_the_guests_node() {
     let mut toy = Toy::new([2, 2], &[], &[0.3; 4]);
     for (queue, node) in toy.queues.iter_mut().zip([0, 1, 1, 0]) {
@@ -328,6 +359,7 @@ fn any_sample() -> impl Strategy<Value = Sample> {
             ): (_, ((Option<_>, _, _, _), _, _, _, _))| Queue {
                 pinned,
                 throttled,
+                restrained: throttled && device % 2 == 0,
                 node,
                 busy,
                 operations,

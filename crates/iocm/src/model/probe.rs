@@ -115,6 +115,7 @@ fn queue(machine: &mut Machine, device: u32, (seen, seen_slices): &mut (Tally, u
         core: ring.core.map(Cpu),
         pinned: false,
         throttled: false,
+        restrained: false,
         node: None,
         vm: Some(device),
         busy: rise(&mut seen.busy, ring.tally.busy + on_thread),

@@ -3,7 +3,7 @@
 //! It averages samples over a [`window`] of steady load, makes a [`forecast`] for other splits from
 //! each guest's [`demand`], and puts the most promising one on [`trial`]. One without a [`gain`] is
 //! undone, and leaves a [`regret`]. Their [`pace`] is bounded. [`plan`] turns a split into CPUs and
-//! moves.
+//! moves. Load that a guard has [`withheld`] keeps its cores.
 //!
 //! It uses only arithmetic that IEEE 754 defines exactly, so a recording replays alike anywhere.
 
@@ -17,6 +17,7 @@ mod plan;
 mod regret;
 mod trial;
 mod window;
+mod withheld;
 
 use serde::{Deserialize, Serialize};
 use skvm_control::sample::{Aim, Change, Sample};
@@ -29,6 +30,7 @@ use self::pace::Pace;
 use self::regret::Regrets;
 use self::trial::{Review, Trial, Verdict};
 use self::window::Window;
+use self::withheld::Withheld;
 
 /// A change that does not show within this many seconds has failed.
 const PATIENCE: f64 = 0.5;
@@ -57,6 +59,7 @@ pub struct Settings {
 pub struct Memory {
     now: f64,
     window: Window,
+    withheld: Withheld,
     noise: Noise,
     regrets: Regrets,
     awaited: Option<Awaited>,
@@ -117,7 +120,11 @@ impl Memory {
     }
 
     fn observe(&mut self, aim: Aim, sample: &Sample) {
-        if !self.window.add(aim, sample, &mut self.noise) {
+        let has_guard_acted = self.withheld.add(sample);
+        if has_guard_acted {
+            self.window.restart(sample);
+        }
+        if !self.window.add(aim, sample, &mut self.noise) || has_guard_acted {
             // What was measured before says nothing about the new load.
             (self.trial, self.review) = (None, None);
         }
@@ -133,7 +140,7 @@ impl Memory {
         let cores = sample.cores.len();
         let fewest = settings.min.max(plan::pinned_cores(sample));
         let most = settings.max.max(fewest).min(cores + sample.spare.len());
-        let fewest = fewest.min(most);
+        let fewest = fewest.max(self.withheld.keeps(cores)).min(most);
         let forced = if cores < fewest {
             Some((fewest, Why::TooFew { cores, min: fewest }))
         } else if cores > most {

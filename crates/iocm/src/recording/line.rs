@@ -11,6 +11,7 @@ use crate::{Decision, Kind};
 
 const PINNED: u8 = 1;
 const THROTTLED: u8 = 2;
+const RESTRAINED: u8 = 4;
 
 /// Times are in nanoseconds.
 #[derive(Serialize, Deserialize)]
@@ -55,7 +56,9 @@ fn nanoseconds(time: Duration) -> u64 {
 impl Line {
     pub(super) fn new(sample: &Sample, decision: Option<&Decision>) -> Self {
         let queue = |it: &Queue| {
-            let flags = u8::from(it.pinned) * PINNED + u8::from(it.throttled) * THROTTLED;
+            let flags = u8::from(it.pinned) * PINNED
+                + u8::from(it.throttled) * THROTTLED
+                + u8::from(it.restrained) * RESTRAINED;
             let [busy, delay] = [it.busy, it.delay].map(nanoseconds);
             let counts = [busy, it.operations, it.bytes, it.batches, delay, it.wakes];
             let QueueId { device, index } = it.id;
@@ -96,6 +99,7 @@ impl Line {
                 core,
                 pinned: flags & PINNED != 0,
                 throttled: flags & THROTTLED != 0,
+                restrained: flags & RESTRAINED != 0,
                 node,
                 vm,
                 busy: time(busy),

@@ -77,6 +77,7 @@ impl Sampler {
                 core: post.core.filter(|_| !is_leaving),
                 pinned: post.pinned || is_leaving,
                 throttled: vm.throttled || rise(|it| it.holds) > 0,
+                restrained: vm.throttled,
                 node: vm.node,
                 vm: vm.pid.and_then(|pid| self.vcpu_clocks.position(pid)),
                 busy: Duration::from_nanos(rise(|it| it.busy_ns)),
