@@ -16,7 +16,9 @@ mod scene;
 mod waivers;
 
 use skvm_control::config::Audit;
+use skvm_control::placement::Level;
 use skvm_host::facts::Facts;
+use skvm_host::mask::CpuMask;
 
 pub use self::exposure::Channel;
 use self::exposure::Exposure;
@@ -36,6 +38,10 @@ pub struct Policy {
     pub running_only: bool,
     /// A tenant or a VM. The matrix and the findings are then only those that concern it.
     pub focus: Option<String>,
+    /// Processes that a guard or a constraint keeps apart now. No proposal brings them together.
+    pub apart: Vec<([u32; 2], Level)>,
+    /// CPUs that a constraint keeps empty now. No proposal fills them.
+    pub reserved: CpuMask,
 }
 
 /// [`Policy::focus`] names nobody. These are the tenants that there are.

@@ -2,10 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use skvm_control::placement::Level;
 use skvm_host::facts::{Facts, Guest, Origin};
 use skvm_host::vm::Manager;
 
-use crate::{NoSuchTenant, Policy};
+use crate::{Channel, NoSuchTenant, Policy};
 
 pub(crate) struct Scene<'a> {
     pub facts: &'a Facts,
@@ -78,6 +79,20 @@ impl<'a> Scene<'a> {
     pub fn called(&self, word: &str) -> Option<usize> {
         let labelled = || self.vms.iter().position(|it| it.label == word);
         called(self.vms.iter().map(|it| it.guest), word).or_else(labelled)
+    }
+
+    /// The VMs of [`Policy::apart`], and what they must not share.
+    pub fn separated(&self) -> Vec<([usize; 2], Channel)> {
+        let vms = self.vms.iter().enumerate();
+        let by_pid = BTreeMap::from_iter(vms.filter_map(|(at, it)| Some((it.guest.pid?, at))));
+        let pairs = self.policy.apart.iter().filter_map(|([a, b], level)| {
+            let channel = match level {
+                Level::Core => Channel::Core,
+                Level::Cache => Channel::LastLevelCache,
+            };
+            Some(([*by_pid.get(a)?, *by_pid.get(b)?], channel))
+        });
+        pairs.collect()
     }
 
     pub fn labels(&self) -> impl Iterator<Item = &str> {

@@ -194,7 +194,7 @@ impl Trace {
     fn score(&self, bench: &Bench, baseline: &Path, attacks: bool) -> io::Result<Vec<String>> {
         let from = self.half.as_deref().filter(|_| !attacks).unwrap_or("0");
         let replay = replay(bench, &self.path, |it| {
-            it.args(["--from", from, "--baseline"]).arg(baseline)
+            it.args(["--since", from, "--baseline"]).arg(baseline)
         })?;
         let scored = replay
             .vms

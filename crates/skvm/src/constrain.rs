@@ -1,11 +1,13 @@
 //! `skvm constrain`: demands on where a running daemon lets VMs run.
 
+use serde_json::json;
 use skvm_control::client;
 use skvm_control::placement::{Constraint, Level};
 use skvm_host::cpu::Cpu;
 
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;
+use crate::output::Receipt;
 
 /// Keep two VMs apart, reserve a CPU, or mark a VM as throttled
 ///
@@ -49,6 +51,8 @@ pub struct Options {
     /// Lift this constraint
     #[arg(long)]
     lift: bool,
+    #[command(flatten)]
+    receipt: Receipt,
 }
 
 impl Command {
@@ -73,6 +77,9 @@ impl Command {
         } else {
             client::constrain
         };
-        Ok(order(&options.config.control_socket()?, constraint)?)
+        let action = if options.lift { "lift" } else { "set" };
+        let facts = json!({ "action": action, "constraint": constraint });
+        order(&options.config.control_socket()?, constraint)?;
+        options.receipt.give(facts, None)
     }
 }

@@ -1,9 +1,8 @@
 //! `skvm device`: orders for one device of a running daemon.
 
-use std::path;
+use std::path::{self, Path};
 
-use std::path::Path;
-
+use serde_json::json;
 use skvm_control::client;
 use skvm_control::config::{Addition, DeviceKind};
 use skvm_control::message::{Edit, Place};
@@ -11,6 +10,7 @@ use skvm_host::cpu::Cpu;
 
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;
+use crate::output::Receipt;
 use crate::reload::Options;
 
 /// Change one device of a running daemon
@@ -51,7 +51,7 @@ pub enum Command {
     /// unlocked. The guest runs on, and sees a slow disk. A paused NIC neither sends nor receives.
     Pause {
         #[command(flatten)]
-        config: ConfigFile,
+        order: Order,
         /// The devices' names in the config
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
@@ -59,7 +59,7 @@ pub enum Command {
     /// Let a device go on that was paused, by you or by an error of its storage
     Resume {
         #[command(flatten)]
-        config: ConfigFile,
+        order: Order,
         /// The devices' names in the config
         #[arg(required = true, value_name = "NAME")]
         names: Vec<String>,
@@ -69,7 +69,7 @@ pub enum Command {
     /// `skvm reload` does this for every disk, and `resume` for its own.
     Refresh {
         #[command(flatten)]
-        config: ConfigFile,
+        order: Order,
         /// The disk's name in the config
         name: String,
     },
@@ -80,7 +80,7 @@ pub enum Command {
     /// CPU is lost. The manager neither moves it nor removes its I/O core.
     Move {
         #[command(flatten)]
-        config: ConfigFile,
+        order: Order,
         /// The device's name in the config
         name: String,
         /// The CPU of an I/O core; `thread` for a thread that sleeps until kicked; or `auto`
@@ -106,27 +106,39 @@ impl Command {
             Self::Remove { options, name } => {
                 options.change(&options.config.control_socket()?, Edit::Remove(name))
             }
-            Self::Pause { config, names } => for_each(&config, &names, client::pause),
-            Self::Resume { config, names } => for_each(&config, &names, client::resume),
-            Self::Refresh { config, name } => {
-                Ok(client::refresh(&config.control_socket()?, &name)?)
-            }
-            Self::Move { config, name, to } => {
-                Ok(client::move_device(&config.control_socket()?, &name, to)?)
-            }
+            Self::Pause { order, names } => order.give("pause", &names, client::pause),
+            Self::Resume { order, names } => order.give("resume", &names, client::resume),
+            Self::Refresh { order, name } => order.give("refresh", &[name], client::refresh),
+            Self::Move { order, name, to } => order.give("move", &[name], |socket, name| {
+                client::move_device(socket, name, to)
+            }),
         }
     }
 }
 
-/// Gives `order` for each of `names`, even after one has failed, and reports the first failure.
-fn for_each(
-    config: &ConfigFile,
-    names: &[String],
-    order: fn(&Path, &str) -> Result<(), client::Error>,
-) -> Result<(), Failure> {
-    let socket = config.control_socket()?;
-    let outcomes = Vec::from_iter(names.iter().map(|name| order(&socket, name)));
-    Ok(outcomes.into_iter().collect::<Result<(), _>>()?)
+/// What every order has that leaves the config as it is.
+#[derive(clap::Args)]
+pub struct Order {
+    #[command(flatten)]
+    config: ConfigFile,
+    #[command(flatten)]
+    receipt: Receipt,
+}
+
+impl Order {
+    /// Gives it for each of `names`, even after one has failed, and reports the first failure.
+    fn give(
+        &self,
+        action: &str,
+        names: &[String],
+        send: impl Fn(&Path, &str) -> Result<(), client::Error>,
+    ) -> Result<(), Failure> {
+        let socket = self.config.control_socket()?;
+        let outcomes = Vec::from_iter(names.iter().map(|name| send(&socket, name)));
+        outcomes.into_iter().collect::<Result<(), _>>()?;
+        self.receipt
+            .give(json!({ "action": action, "devices": names }), None)
+    }
 }
 
 fn kind(text: &str) -> Result<DeviceKind, &'static str> {

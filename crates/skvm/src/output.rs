@@ -4,6 +4,7 @@ use std::fmt::Display;
 use std::io::{self, Write};
 
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::failure::Failure;
 
@@ -25,4 +26,25 @@ pub fn print_json(document: &impl Serialize) -> Result<(), Failure> {
 /// Writes a line for the operator to standard error, if that is still open.
 pub fn tell(text: impl Display) {
     let _ = writeln!(io::stderr(), "{text}");
+}
+
+/// The `--json` of a command that gives an order, and otherwise has little or nothing to say.
+#[derive(clap::Args)]
+pub struct Receipt {
+    /// Say what was done in one JSON document
+    #[arg(long)]
+    json: bool,
+}
+
+impl Receipt {
+    const SCHEMA: u32 = 1;
+
+    /// Prints the object `facts` if that was asked for, and otherwise any `words`.
+    pub fn give(&self, mut facts: Value, words: Option<String>) -> Result<(), Failure> {
+        facts["schema"] = Self::SCHEMA.into();
+        match self.json {
+            true => print_json(&facts),
+            false => words.map_or(Ok(()), print),
+        }
+    }
 }

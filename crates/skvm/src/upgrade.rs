@@ -3,11 +3,12 @@
 use std::env;
 use std::path::{self, PathBuf};
 
+use serde_json::json;
 use skvm_control::client;
 
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;
-use crate::output;
+use crate::output::{self, Receipt};
 use crate::text::{printable, some_of};
 
 /// Hand the running daemon's guests to this version of skvm
@@ -22,6 +23,8 @@ pub struct Command {
     /// The path of the program to run, rather than this one
     #[arg(long, value_name = "FILE")]
     to: Option<PathBuf>,
+    #[command(flatten)]
+    receipt: Receipt,
 }
 
 impl Command {
@@ -40,9 +43,10 @@ impl Command {
             ));
         }
         let version = client::status(&control)?.version;
-        output::print(format_args!(
-            "The daemon runs skvm {version}, from {}.",
-            program.display()
-        ))
+        let program = program.to_string_lossy();
+        self.receipt.give(
+            json!({ "version": version, "program": program, "stranded_devices": stranded }),
+            Some(format!("The daemon runs skvm {version}, from {program}.")),
+        )
     }
 }

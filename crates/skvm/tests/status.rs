@@ -115,6 +115,64 @@ fn the_json_is_one_document_with_the_promised_fields() {
 }
 
 #[test]
+fn the_open_findings_are_those_of_the_audit_under_the_same_config() {
+    let (daemon, cpu) = daemon();
+    // No test machine is fit for real-time work.
+    let config = std::fs::read_to_string(daemon.config()).unwrap();
+    let config = format!("{config}[audit]\nrealtime_cpus = '{cpu}'\n");
+    std::fs::write(daemon.config(), &config).unwrap();
+    let json = |args| serde_json::from_slice::<Value>(&skvm(&daemon, args).stdout).unwrap();
+    let realtime = |findings: &Value| {
+        let ids = findings
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|it| it["id"].as_str().unwrap().to_owned());
+        Vec::from_iter(ids.filter(|it| it.starts_with("rt-") && it != "rt-stray-vm"))
+    };
+    let open = || realtime(&json(&["status", "--json"])["audit"]["findings"]);
+    assert_eq!(open(), realtime(&json(&["audit", "--json"])["findings"]));
+    assert!(open().contains(&"rt-not-isolated".to_owned()));
+    assert_shows(&daemon, "Guard: none runs Audit: ");
+    assert_shows(&daemon, "FINDING SEVERITY STATUS SUBJECT");
+    assert_eq!(
+        json(&["status", "--json", "--no-audit"])["audit"],
+        Value::Null
+    );
+
+    let waiver = "[[audit.waiver]]\nfinding = 'rt-not-isolated'\nreason = 'a test'\n";
+    std::fs::write(daemon.config(), config.clone() + waiver).unwrap();
+    assert!(!open().contains(&"rt-not-isolated".to_owned()));
+    std::fs::write(daemon.config(), config + "mistake").unwrap();
+    assert_shows(&daemon, "The audit failed: ");
+    assert_eq!(
+        json(&["status", "--json"])["audit"]["finding_count"],
+        Value::Null
+    );
+}
+
+#[test]
+fn each_order_says_in_json_what_it_did() {
+    let (daemon, _) = daemon();
+    for (words, key, value) in [
+        ("device pause a b", "devices", json!(["a", "b"])),
+        ("device resume a b", "action", json!("resume")),
+        ("device move a --to thread", "action", json!("move")),
+        ("upgrade", "version", json!(env!("CARGO_PKG_VERSION"))),
+        ("guard release", "released", json!(0)),
+    ] {
+        let output = skvm(&daemon, &Vec::from_iter(words.split(' ').chain(["--json"])));
+        let document: Value =
+            serde_json::from_slice(&output.stdout).unwrap_or_else(|_| panic!("{output:?}"));
+        assert_eq!(
+            (&document["schema"], &document[key]),
+            (&json!(1), &value),
+            "{words}"
+        );
+    }
+}
+
+#[test]
 fn a_move_shows_in_the_status_as_soon_as_it_returns() {
     let (daemon, cpu) = daemon();
     let _front = connect(&daemon, cpu);

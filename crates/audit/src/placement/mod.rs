@@ -1,15 +1,17 @@
 //! A placement of vCPUs that keeps tenants further apart than they are.
 //!
 //! Several are drawn up. Each is judged by the code that makes the exposure matrix, and one is
-//! proposed only if it has fewer findings, under no more rules.
+//! proposed only if it has fewer findings, under no more rules, and undoes nothing of the other parts'.
 
 mod deal;
+
+use std::cmp::Reverse;
 
 use skvm_host::mask::CpuMask;
 
 use self::deal::Claim;
 use crate::Channel;
-use crate::exposure::{Exposure, Footprint, Relation};
+use crate::exposure::{Exposure, Footprint, Machine, Relation};
 use crate::scene::{Member, Scene};
 
 pub(crate) struct Proposal {
@@ -36,14 +38,34 @@ impl Proposal {
                 .map(|channel| stayers(scene, exposure, channel))
                 .to_vec();
             stayers.dedup();
-            let drafts = stayers.iter().map(|stays| draft(scene, exposure, stays));
-            let best = drafts
-                .map(|moves| Self::judge(scene, exposure, moves))
-                .filter(|it| it.cost(exposure).improves_on(before))
-                .min_by_key(|it| (it.cost(exposure), it.moves.iter().flatten().count()));
+            // The manager gets a core to try, unless that costs any separation.
+            let cores = scene.policy.config.cores.as_ref();
+            let mut rooms = cores.map_or(vec![0], |it| vec![it.min.max(it.max.min(1)), it.min]);
+            rooms.dedup();
+            let drafts = rooms.iter().flat_map(|&room| {
+                let drafts = stayers
+                    .iter()
+                    .map(move |stays| draft(scene, exposure, stays, room));
+                drafts.map(move |moves| (Self::judge(scene, exposure, moves), room))
+            });
+            let (allowed, barred): (Vec<_>, Vec<_>) = drafts
+                .filter(|it| it.0.cost(exposure).improves_on(before))
+                .partition(|it| it.0.keeps_separations(scene, exposure));
+            let best = allowed.into_iter().min_by_key(|(it, room)| {
+                (
+                    it.cost(exposure),
+                    Reverse(*room),
+                    it.moves.iter().flatten().count(),
+                )
+            });
             match best {
-                Some(best) => return best,
-                None => "No placement was found that separates the tenants further.",
+                Some((best, _)) => return best,
+                None if barred.is_empty() => {
+                    "No placement was found that separates the tenants further."
+                }
+                None => {
+                    "Each better placement that was found would bring VMs together that a guard or a constraint keeps apart."
+                }
             }
         };
         stay.why_not = Some(why_not);
@@ -60,6 +82,14 @@ impl Proposal {
             moves,
             why_not: None,
         }
+    }
+
+    fn keeps_separations(&self, scene: &Scene<'_>, exposure: &Exposure<'_>) -> bool {
+        scene.separated().into_iter().all(|(vms, channel)| {
+            let [a, b] = vms.map(|vm| self.moves[vm].unwrap_or(exposure.footprints[vm].cpus));
+            vms.iter().all(|&vm| self.moves[vm].is_none())
+                || !exposure.machine.halo(channel, a).possible.meets(b)
+        })
     }
 
     /// How many pairs of tenants would share `channel`, or might.
@@ -103,26 +133,58 @@ fn reserved(scene: &Scene<'_>) -> CpuMask {
 /// By VM, whether it stays: for being on reserved CPUs, or for sharing `alone_in` with nobody.
 fn stayers(scene: &Scene<'_>, exposure: &Exposure<'_>, alone_in: Option<Channel>) -> Vec<bool> {
     let reserved = reserved(scene);
-    let stays = |(vm, footprint): (&Member<'_>, &Footprint)| {
-        let is_alone = |channel| exposure.tenants(channel).partners(vm.tenant).is_clear();
+    // Those are alone only for as long as a threat lasts.
+    let separated = Vec::from_iter(scene.separated().into_iter().flat_map(|it| it.0));
+    let stays = |(at, (vm, footprint)): (usize, (&Member<'_>, &Footprint))| {
+        let is_alone = |channel| {
+            !separated.contains(&at) && exposure.tenants(channel).partners(vm.tenant).is_clear()
+        };
         footprint.is_known && (reserved.covers(footprint.cpus) || alone_in.is_some_and(is_alone))
     };
     scene
         .vms
         .iter()
         .zip(&exposure.footprints)
+        .enumerate()
         .map(stays)
         .collect()
 }
 
-fn draft(scene: &Scene<'_>, exposure: &Exposure<'_>, stays: &[bool]) -> Vec<Option<CpuMask>> {
+/// Whole cores with `room` CPUs for I/O cores, from the top of the pool as the daemon takes them.
+fn io_cores(scene: &Scene<'_>, machine: &Machine, closed: CpuMask, room: usize) -> CpuMask {
+    let pool = scene
+        .policy
+        .config
+        .cores
+        .as_ref()
+        .and_then(|it| it.pool.as_deref());
+    let open = (pool.map_or(CpuMask::ALL, CpuMask::from) & machine.online) - closed;
+    let mut cores = CpuMask::NONE;
+    for cpu in open.to_vec().into_iter().rev() {
+        if (cores & open).len() < room {
+            cores = cores | machine.halo(Channel::Core, CpuMask::of(cpu)).sure;
+        }
+    }
+    cores
+}
+
+/// It leaves `room` CPUs of the pool to the daemon.
+fn draft(
+    scene: &Scene<'_>,
+    exposure: &Exposure<'_>,
+    stays: &[bool],
+    room: usize,
+) -> Vec<Option<CpuMask>> {
     let machine = &exposure.machine;
     let held = (exposure.footprints.iter().zip(stays)).filter(|(_, stays)| **stays);
     let held = held.map(|(it, _)| it.cpus).collect::<CpuMask>();
     let closed = machine.halo(Channel::Core, held | reserved(scene)).sure;
+    // Noise for a core's own cache must run beside its victim, so the siblings of these are dealt.
+    let closed =
+        closed | scene.policy.reserved | CpuMask::from(&scene.policy.config.spare_cpus[..]);
     let cores = deal::cores(
         &machine.seats,
-        closed,
+        closed | io_cores(scene, machine, closed, room),
         machine.halo(Channel::LastLevelCache, held).sure,
     );
 

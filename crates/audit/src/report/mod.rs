@@ -5,6 +5,8 @@ mod matrix;
 mod plan;
 mod watch;
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 use skvm_control::config::Waiver;
 
@@ -150,5 +152,10 @@ fn notes(scene: &Scene<'_>, exposure: &Exposure<'_>) -> Vec<String> {
             "The config gives a tenant to {first}{more}, but no such VM was found, or several. A UUID or a Proxmox id names just one."
         ));
     }
+    let separated = BTreeSet::from_iter(scene.separated().into_iter().map(|it| it.0));
+    notes.extend(separated.into_iter().map(|vms| {
+        let [a, b] = vms.map(|vm| &scene.vms[vm].label);
+        format!("A guard or a constraint keeps {a} and {b} apart now. Only pins would outlast it.")
+    }));
     notes
 }

@@ -2,6 +2,7 @@
 
 mod devices;
 mod host;
+mod other_parts;
 mod placement;
 mod sharing;
 mod vulnerabilities;

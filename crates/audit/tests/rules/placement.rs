@@ -7,7 +7,7 @@ use skvm_host::mask::CpuMask;
 
 use crate::host::{Host, cpus, known};
 
-fn random_host(seed: u64) -> Host {
+pub fn random_host(seed: u64) -> Host {
     let mut random = Rng::with_seed(seed);
     let mut pick = |range| random.usize(range);
     let mut host = Host::new(pick(1..5), pick(1..5), pick(1..3), pick(1..3));
@@ -29,7 +29,7 @@ fn random_host(seed: u64) -> Host {
     host
 }
 
-fn apply(host: &mut Host, report: &Report, is_chosen: impl Fn(&str) -> bool) {
+pub fn apply(host: &mut Host, report: &Report, is_chosen: impl Fn(&str) -> bool) {
     for step in report.placement.vms.iter().filter(|it| is_chosen(&it.name)) {
         let mut guests = host.facts.guests.iter_mut();
         let guest = guests.find(|it| it.name == step.name).unwrap();

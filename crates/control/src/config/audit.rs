@@ -1,4 +1,4 @@
-//! What the audit takes from a config: the tenants of `[[vm]]`, and `[audit]`.
+//! What the audit takes from a config: the tenants of `[[vm]]`, `[audit]`, and the CPUs that the other parts need.
 
 use std::path::Path;
 
@@ -19,6 +19,21 @@ pub struct Audit {
     pub realtime_cpus: Vec<Cpu>,
     /// Findings that the operator accepts.
     pub waivers: Vec<Waiver>,
+    /// What the daemon may poll on, if the config has anything for a daemon.
+    pub cores: Option<IoCores>,
+    /// The CPUs of the cache guard's noise and probe monitor.
+    pub spare_cpus: Vec<Cpu>,
+}
+
+/// The bounds of `[cores]`.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct IoCores {
+    /// Where they are taken from. Unset: all CPUs.
+    pub pool: Option<Vec<Cpu>>,
+    /// The fewest.
+    pub min: usize,
+    /// The most.
+    pub max: usize,
 }
 
 /// The operator's word that some findings are acceptable.
@@ -63,6 +78,11 @@ impl Audit {
         let file = File {
             version: VERSION,
             vm: &self.vms,
+            cores: self.cores.as_ref(),
+            guard: (!self.spare_cpus.is_empty()).then(|| {
+                let spare_cpus = cpu::format_list(&self.spare_cpus);
+                toml::toml! { cache.spare_cpus = spare_cpus }
+            }),
             audit: settings,
         };
         toml::to_string(&file).expect("texts, numbers and tables of them are TOML")
@@ -73,6 +93,8 @@ impl Audit {
 struct File<'a> {
     version: u32,
     vm: &'a [Vm],
+    cores: Option<&'a IoCores>,
+    guard: Option<toml::Table>,
     audit: Settings<'a>,
 }
 

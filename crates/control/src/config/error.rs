@@ -138,6 +138,11 @@ pub enum Problem {
     /// `min` is above the size of the pool.
     #[error("more I/O cores than the pool has CPUs, which is {0}; lower `min` or widen `pool`")]
     PoolTooSmall(usize),
+    /// The same, once the cache guard has its CPUs.
+    #[error(
+        "more I/O cores than the pool has CPUs beside the guard's `spare_cpus`, which is {0}; lower `min`, widen `pool`, or give the guard other CPUs"
+    )]
+    PoolIsSpare(usize),
     /// No switch has this name; the one given here is the nearest.
     #[error("no such switch; add a [[switch]] of that name, or use another, such as {0:?}")]
     NoSuchSwitch(String),

@@ -28,7 +28,7 @@ use skvm_host::account::User;
 use skvm_host::cpu::Cpu;
 
 pub use self::added::{Addition, DeviceKind};
-pub use self::audit::{Audit, Waiver};
+pub use self::audit::{Audit, IoCores, Waiver};
 pub use self::cache_guard::{CacheGuard, CacheLevel, DetectorKind, GuardMode, Probing, Response};
 pub use self::error::{Error, Problem};
 pub use self::fabric::Fabric;
@@ -39,6 +39,7 @@ pub use self::placement::{Placement, Scope};
 pub use self::rdma::{Prefix, Rdma};
 pub use self::share::Share;
 pub use self::sources::Sources;
+pub use self::table::is_name;
 pub use self::uplink::{CardQueue, UplinkKind};
 use crate::sample::Aim;
 
@@ -179,7 +180,7 @@ impl<'a> Device<'a> {
 /// Which CPUs may poll, and how many do.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Cores {
-    /// CPUs shared between vCPUs and I/O cores, in rising order.
+    /// CPUs shared between vCPUs and I/O cores, in rising order. None is one of the guard's `spare_cpus`.
     pub pool: Vec<Cpu>,
     /// The fewest I/O cores.
     pub min: usize,

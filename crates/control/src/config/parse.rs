@@ -10,7 +10,9 @@ use toml::de::DeTable;
 use super::device::{self, check_socket};
 use super::source::Source;
 use super::table::{CORES, DROP_IN, PLACEMENT, TOP, Table, Unique, VM, Value};
-use super::{COMPAT, Config, Cores, Error, Placement, Problem, Sources, VERSION, Vm, placement};
+use super::{
+    COMPAT, Config, Cores, Error, IoCores, Placement, Problem, Sources, VERSION, Vm, placement,
+};
 use crate::sample::Aim;
 
 pub(super) const DEFAULT_RUN_DIR: &str = "/run/skvm";
@@ -65,6 +67,7 @@ pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error
     let tops = tops(&documents)?;
     let (source, top) = (&sources.main, tops[0]);
 
+    let spare = spare_cpus(&tops)?;
     let no_keys = DeTable::new();
     let cores_table = top.read("cores", |value| value.table(&CORES))?;
     let mut config = Config {
@@ -74,7 +77,11 @@ pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error
             .read("worker_user", worker_user)?
             .unwrap_or_else(usual_user),
         compat: top.read("compat", compat)?.unwrap_or(COMPAT),
-        cores: cores(cores_table.unwrap_or(Table::top(source, &no_keys)), present)?,
+        cores: cores(
+            cores_table.unwrap_or(Table::top(source, &no_keys)),
+            present,
+            &spare,
+        )?,
         placement: Placement::default(),
         metrics: super::metrics::read(top)?,
         fabric: super::fabric::read(top)?,
@@ -94,10 +101,15 @@ pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error
         &config.run_dir,
     )?;
     device::add_all(&tops, &tops, &mut config)?;
-    // The daemon has no use for these, but a mistake should not wait for their next use.
+    // The daemon has no use for this, but a mistake should not wait for the next audit.
     super::audit::read(&tops, Vec::new())?;
-    super::guard::read(&tops)?;
     Ok(config)
+}
+
+/// The CPUs of the cache guard's noise and probe monitor.
+fn spare_cpus(tops: &[Table<'_>]) -> Result<Vec<Cpu>, Error> {
+    let guard = super::guard::read(tops)?;
+    Ok(guard.cache.map(|it| it.spare_cpus).unwrap_or_default())
 }
 
 /// The guards' part of `sources`.
@@ -109,7 +121,28 @@ pub(super) fn guard(sources: &Sources) -> Result<super::Guard, Error> {
 pub(super) fn audit(sources: &Sources) -> Result<super::Audit, Error> {
     let documents = Document::parse_all(sources)?;
     let tops = tops(&documents)?;
-    super::audit::read(&tops, vms(&tops)?)
+    let mut audit = super::audit::read(&tops, vms(&tops)?)?;
+    audit.spare_cpus = spare_cpus(&tops)?;
+    let serves = |top: &Table<'_>| {
+        ["cores", "net", "disk", "rdma"]
+            .iter()
+            .any(|it| top.get(it).is_some())
+    };
+    if tops.iter().any(serves) {
+        let no_keys = DeTable::new();
+        let table = tops[0].read("cores", |value| value.table(&CORES))?;
+        let table = table.unwrap_or(Table::top(&sources.main, &no_keys));
+        let min = table.read("min", count)?.unwrap_or(0);
+        audit.cores = Some(IoCores {
+            pool: table.read("pool", Value::cpus)?,
+            min,
+            max: table
+                .read("max", count)?
+                .unwrap_or(DEFAULT_MAX_CORES)
+                .max(min),
+        });
+    }
+    Ok(audit)
 }
 
 /// `config`, with the switches and devices of `sources` in place of its own.
@@ -208,9 +241,11 @@ fn usual_user() -> User {
     account::user("skvm").ok().flatten().unwrap_or(User::NOBODY)
 }
 
-fn cores(table: Table<'_>, present: &[Cpu]) -> Result<Cores, Error> {
+fn cores(table: Table<'_>, present: &[Cpu], spare: &[Cpu]) -> Result<Cores, Error> {
     let pool = table.read("pool", |value| pool(value, present))?;
-    let pool = pool.unwrap_or_else(|| present.to_vec());
+    let mut pool = pool.unwrap_or_else(|| present.to_vec());
+    let whole = pool.len();
+    pool.retain(|cpu| !spare.contains(cpu));
     let min = table.read("min", count)?.unwrap_or(0);
     let max = table.read("max", count)?;
     if let Some(value) = table.get("min") {
@@ -218,7 +253,10 @@ fn cores(table: Table<'_>, present: &[Cpu]) -> Result<Cores, Error> {
             return Err(value.conflict(other, "`min` is above `max`"));
         }
         if min > pool.len() {
-            return Err(value.mistake(Problem::PoolTooSmall(pool.len())));
+            return Err(value.mistake(match min > whole {
+                true => Problem::PoolTooSmall(whole),
+                false => Problem::PoolIsSpare(pool.len()),
+            }));
         }
     }
     let default_max = DEFAULT_MAX_CORES.min(pool.len().saturating_sub(1)).max(min);

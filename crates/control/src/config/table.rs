@@ -426,17 +426,7 @@ impl<'a> Value<'a> {
     /// A name that is safe in a path, on a command line and in a log.
     pub fn name(self) -> Result<&'a str, Error> {
         let name = self.text()?;
-        let fault = match name {
-            "" => "is empty",
-            "." | ".." => "means a folder",
-            _ if name.contains('/') => "has a slash",
-            _ if name.starts_with('-') => "starts with a dash, like an option",
-            _ if name.contains(char::is_control) => "has a control character",
-            _ if name.trim() != name => "starts or ends with a space",
-            _ if name.len() > MAX_NAME_LEN => "is too long",
-            _ => return Ok(name),
-        };
-        Err(self.mistake(Problem::Name(fault)))
+        fault_of_name(name).map_or(Ok(name), |fault| Err(self.mistake(Problem::Name(fault))))
     }
 
     /// An absolute path; a relative one starts at the config's folder.
@@ -490,4 +480,22 @@ impl<'a, K: Eq + Hash> Unique<'a, K> {
             first: both[0].line(),
         }))
     }
+}
+
+/// Whether a config takes `word` as the name of a device or a VM.
+pub fn is_name(word: &str) -> bool {
+    fault_of_name(word).is_none()
+}
+
+fn fault_of_name(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "" => "is empty",
+        "." | ".." => "means a folder",
+        _ if name.contains('/') => "has a slash",
+        _ if name.starts_with('-') => "starts with a dash, like an option",
+        _ if name.contains(char::is_control) => "has a control character",
+        _ if name.trim() != name => "starts or ends with a space",
+        _ if name.len() > MAX_NAME_LEN => "is too long",
+        _ => return None,
+    })
 }

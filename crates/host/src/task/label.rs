@@ -4,12 +4,14 @@ use super::Process;
 use crate::vm::properties::Properties;
 
 /// The words that a guest goes by. Its QEMU chooses them.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Label {
     /// Its name, if it was given one.
     pub name: Option<String>,
     /// Its UUID, in lower case.
     pub uuid: Option<String>,
+    /// Its number in Proxmox.
+    pub id: Option<u32>,
 }
 
 impl Process {
@@ -22,6 +24,17 @@ impl Process {
 }
 
 impl Label {
+    /// Whether `word` is its name, its UUID or its number.
+    pub fn is_called(&self, word: &str) -> bool {
+        self.name.as_deref() == Some(word) || self.is_identified_by(word)
+    }
+
+    /// Whether `word` is its UUID or its number, which a VM's owner cannot choose.
+    pub fn is_identified_by(&self, word: &str) -> bool {
+        self.uuid.iter().any(|it| it.eq_ignore_ascii_case(word))
+            || self.id.is_some_and(|id| word.parse() == Ok(id))
+    }
+
     fn parse(words: &[&str]) -> Option<Self> {
         let last = |option: &str, key: &str| {
             let mut pairs = words.windows(2).rev();
@@ -34,7 +47,10 @@ impl Label {
         let machine = last("machine", "type").or_else(|| last("M", "type"));
         (machine.as_deref() != Some("none")).then(|| Self {
             name: last("name", "guest"),
-            uuid: last("uuid", "uuid").map(|uuid| uuid.to_ascii_lowercase()),
+            // Proxmox gives it only to the firmware.
+            uuid: (last("uuid", "uuid").or_else(|| last("smbios", "uuid")))
+                .map(|uuid| uuid.to_ascii_lowercase()),
+            id: last("id", "id").and_then(|id| id.parse().ok()),
         })
     }
 }
@@ -50,5 +66,17 @@ mod tests {
         assert_eq!(name("debug-threads=on,guest=a,,b").unwrap(), "a,b");
         assert_eq!(name("debug-threads=on"), None);
         assert_eq!(Label::parse(&["kvm", "--machine", "none,accel=kvm"]), None);
+    }
+
+    #[test]
+    fn a_guest_of_proxmox_goes_by_its_number_and_its_uuid_too() {
+        let line = "kvm -id 100 -name db,debug-threads=on -smbios type=1,uuid=AB-12 -smbios type=3";
+        let label = Label::parse(&Vec::from_iter(line.split(' '))).unwrap();
+        let words = ["db", "100", "ab-12", "10", "type=3"];
+        assert_eq!(
+            words.map(|it| label.is_called(it)),
+            [true, true, true, false, false]
+        );
+        assert!(!label.is_identified_by("db"));
     }
 }

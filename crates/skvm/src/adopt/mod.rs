@@ -17,7 +17,7 @@ use crate::text::{printable, some_of};
 #[derive(clap::Args)]
 struct Host {
     /// Read the host's files below this folder, such as a copy of another host's
-    #[arg(long, value_name = "DIR", default_value = "/")]
+    #[arg(long, value_name = "PATH", default_value = "/")]
     root: PathBuf,
 }
 

@@ -9,6 +9,7 @@ use skvm_host::facts::{Facts, Problem, Reading};
 use skvm_host::mask::CpuMask;
 use skvm_host::tree::Tree;
 
+use super::constraints;
 use crate::calendar;
 use crate::failure::Failure;
 use crate::output;
@@ -107,12 +108,16 @@ impl Input {
         }
         check_size(&facts)?;
         check_realtime(&facts, &config.realtime_cpus)?;
-        let policy = Policy {
+        let mut policy = Policy {
             config,
             today: calendar::day(calendar::now()),
             running_only: self.options.running,
             focus,
+            ..Policy::default()
         };
+        if self.root.is_none() && self.from.is_empty() {
+            constraints::heed(named.unwrap_or(CONFIG.as_ref()), &mut policy);
+        }
         let report = skvm_audit::audit(&facts, &policy).map_err(|NoSuchTenant(names)| {
             let word = policy.focus.as_deref().unwrap_or_default();
             let names = if names.is_empty() {
@@ -194,4 +199,17 @@ fn check_realtime(facts: &Facts, cpus: &[Cpu]) -> Result<(), Failure> {
         )));
     }
     Ok(())
+}
+
+/// Audits this host under the config at `path`. Nothing is printed, and no daemon is asked.
+pub(super) fn audit_quietly(path: &Path) -> Result<Report, Failure> {
+    let policy = Policy {
+        config: Audit::load(path)?,
+        today: calendar::day(calendar::now()),
+        ..Policy::default()
+    };
+    let facts = Facts::read(&open(None)?);
+    check_size(&facts)?;
+    check_realtime(&facts, &policy.config.realtime_cpus)?;
+    Ok(skvm_audit::audit(&facts, &policy).expect("without a focus, no tenant can be missing"))
 }

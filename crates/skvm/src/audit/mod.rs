@@ -1,8 +1,10 @@
 //! `skvm audit`: which tenant is exposed to which, and the fix.
 
+mod constraints;
 mod costs;
 mod diff;
 pub mod file;
+pub mod glance;
 mod html;
 mod input;
 mod metrics;

@@ -25,7 +25,7 @@ const SCOPE: &str = "This shows nothing about the last-level cache.";
 #[derive(clap::Args)]
 pub struct Command {
     /// The cache, which must be private to its core [default: l1 if bits cross it, or else l2]
-    #[arg(long, value_enum, ignore_case = true)]
+    #[arg(long = "level", value_name = "LEVEL", value_enum, ignore_case = true)]
     cache: Option<Private>,
     /// The CPU to run on; choose one with no vCPU on its core [default: the highest allowed]
     #[arg(long)]

@@ -18,7 +18,8 @@ use skvm_guard::undo::{KeeperCommand, release_all};
 
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;
-use crate::{output, serve};
+use crate::output::Receipt;
+use crate::serve;
 
 /// Watch the config's virtual functions and the VMs' use of the cache, in the foreground
 ///
@@ -44,6 +45,8 @@ pub struct Run {
 pub struct Release {
     #[command(flatten)]
     config: ConfigFile,
+    #[command(flatten)]
+    receipt: Receipt,
 }
 
 impl Run {
@@ -107,7 +110,10 @@ impl Release {
         let folder = guard::folder(control.parent().unwrap_or(&control));
         let _lock = claim(&folder)?;
         let count = release_all(&folder).map_err(Failure::failed)?;
-        output::print(format_args!("VMs let go: {count}"))
+        self.receipt.give(
+            serde_json::json!({ "released": count }),
+            Some(format!("VMs let go: {count}")),
+        )
     }
 }
 

@@ -21,11 +21,11 @@ pub(super) struct Selection {
     #[arg(long = "vm", value_name = "NAME", requires = "file")]
     pub vms: Vec<Pattern>,
     /// Add up the threads, CPUs or control groups of `perf stat` that match, as one VM
-    #[arg(long = "group", value_name = "VM=PATTERN", value_parser = group, requires = "file")]
+    #[arg(long = "sum", value_name = "VM=PATTERN", value_parser = group, requires = "file")]
     groups: Vec<(String, Pattern)>,
     /// Leave out the samples up to this time on the file's clock
     #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "file")]
-    from: Option<Duration>,
+    since: Option<Duration>,
     /// Leave out the samples after this time
     #[arg(long, value_name = "SECONDS", value_parser = seconds, requires = "file")]
     until: Option<Duration>,
@@ -51,7 +51,7 @@ impl Selection {
             },
             groups: self.groups.clone(),
             vms: self.vms.clone(),
-            from: self.from,
+            from: self.since,
             until: self.until,
         };
         let reader = match path == Path::new("-") {

@@ -60,10 +60,10 @@ pub struct Command {
     #[arg(long, value_name = "N", default_value_t = 4, value_parser = value_parser!(u8).range(..=32))]
     max: u8,
     /// Have it aim at this mean queueing delay, in microseconds, instead of throughput
-    #[arg(long, value_name = "US", value_parser = value_parser!(u32).range(1..))]
-    latency_us: Option<u32>,
+    #[arg(long, value_name = "MICROSECONDS", value_parser = value_parser!(u32).range(1..))]
+    target_delay_us: Option<u32>,
     /// How long a steady load lasts, in modelled seconds
-    #[arg(long, value_name = "N", default_value_t = 30, value_parser = value_parser!(u16).range(1..=600))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u16).range(1..=600))]
     seconds: u16,
     /// The number of random loads
     #[arg(long, value_name = "N", default_value_t = 100, value_parser = value_parser!(u16).range(1..=10_000))]
@@ -205,7 +205,7 @@ impl Command {
             settings: Settings {
                 min: min.into(),
                 max: max.into(),
-                aim: self.latency_us.map_or(Aim::Throughput, latency),
+                aim: self.target_delay_us.map_or(Aim::Throughput, latency),
             },
             costs: self
                 .costs

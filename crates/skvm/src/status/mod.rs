@@ -1,13 +1,15 @@
-//! `skvm status`: how a running daemon is doing. `skvm top` shares its rows and its words.
+//! `skvm status`: how a daemon, its guard and their host are doing. `skvm top` shares its rows and its words.
 
 mod fabric;
 pub mod row;
 pub mod words;
 
+use serde::Serialize;
 use skvm_control::client;
 use skvm_control::status::Status;
 
 use self::row::{Row, state_name};
+use crate::audit::glance::Glance;
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;
 use crate::output;
@@ -16,8 +18,10 @@ use crate::text::printable;
 
 /// How many of the manager's decisions the text has.
 const DECISIONS: usize = 5;
+/// And how many of the audit's findings.
+const FINDINGS: usize = 5;
 
-/// Show the I/O cores and devices of a running daemon, and the manager's latest decisions
+/// Show a running daemon's I/O cores, devices and decisions, its guard, and the open findings
 ///
 /// A device is `waiting` for a front end, `connected` to one whose guest has not started it,
 /// `running`, or `failed`. RX and TX are frames that the guest received and sent, or a disk's
@@ -31,24 +35,41 @@ pub struct Command {
     /// Print one JSON document, with every counter and rate, and more decisions
     #[arg(long)]
     json: bool,
+    /// Do not audit the host for open findings
+    #[arg(long)]
+    no_audit: bool,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    status: &'a Status,
+    audit: Option<&'a Glance>,
 }
 
 impl Command {
     /// Asks the daemon, and prints its answer.
     pub fn run(self) -> Result<(), Failure> {
         let status = client::status(&self.config.control_socket()?)?;
+        let audit = (!self.no_audit).then(|| Glance::take(&self.config.path));
+        let (status, audit) = (&status, audit.as_ref());
         if self.json {
-            return output::print_json(&status);
+            return output::print_json(&Document { status, audit });
         }
-        output::print(text(&status))
+        output::print(text(status, audit))
     }
 }
 
 /// The whole status, for a reader.
-pub fn text(status: &Status) -> String {
+pub fn text(status: &Status, audit: Option<&Glance>) -> String {
     let rows = Row::all(status);
     let mut parts = vec![
-        format!("{}\n{}", words::manager(status), words::vcpus(status)),
+        [
+            words::manager(status),
+            words::vcpus(status),
+            words::safety(status, audit),
+        ]
+        .join("\n"),
         words::alarms(status).join("\n"),
         cores(status, &rows),
         devices(&rows),
@@ -59,6 +80,7 @@ pub fn text(status: &Status) -> String {
             .as_ref()
             .map(crate::guard::status::text)
             .unwrap_or_default(),
+        audit.map(|it| it.text(FINDINGS)).unwrap_or_default(),
         decisions(status),
     ];
     parts.retain(|part| !part.is_empty());

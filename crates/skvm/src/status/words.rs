@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use skvm_control::placement::report::Standing;
 use skvm_control::status::{Decision, Status};
 
+use crate::audit::glance::Glance;
 use crate::text::{count, printable};
 
 /// In place of an empty table of devices.
@@ -110,6 +111,24 @@ pub fn alarms(status: &Status) -> Vec<String> {
                 .flat_map(crate::guard::cache_status::alarms),
         )
         .collect()
+}
+
+/// What the guard watches, and what the audit has found.
+pub fn safety(status: &Status, audit: Option<&Glance>) -> String {
+    let watched = status.guard.iter().flat_map(|guard| {
+        let functions =
+            (!guard.functions.is_empty()).then(|| count(guard.functions.len(), "function"));
+        let vms = guard.cache.as_ref().map(|it| count(it.vms.len(), "VM"));
+        functions.into_iter().chain(vms)
+    });
+    let guard = match Vec::from_iter(watched).join(" and ") {
+        watched if watched.is_empty() => "Guard: none runs".to_owned(),
+        watched => format!("Guard: {watched}"),
+    };
+    match audit {
+        Some(audit) => format!("{guard}    {}", audit.headline()),
+        None => guard,
+    }
 }
 
 /// The load on the guests' CPUs.

@@ -19,14 +19,17 @@ use skvm_control::guard::Report;
 
 use self::screen::Screen;
 use self::view::{Answer, Next, View};
+use crate::audit::glance::Glance;
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;
 use crate::{guard, output, status};
 
 /// The screen is drawn this often even without news, so that ages go on.
 const REDRAW: Duration = Duration::from_secs(1);
+/// The time between two audits.
+const AUDIT: Duration = Duration::from_secs(10);
 
-/// Watch the I/O cores, the devices and the manager's decisions, live
+/// Watch the I/O cores, the devices, the manager, the guard and the open findings, live
 ///
 /// It shows each device's rates, losses and queueing delay over the last second, and why the
 /// manager did what it did. Press ? for the keys and the columns, and q to quit. If the daemon
@@ -37,8 +40,11 @@ pub struct Command {
     #[command(flatten)]
     config: ConfigFile,
     /// The time between two updates, from 0.1 to 3600
-    #[arg(short, long, value_name = "SECONDS", default_value = "1", value_parser = interval)]
+    #[arg(long, value_name = "SECONDS", default_value = "1", value_parser = interval)]
     interval: Duration,
+    /// Do not audit the host for open findings
+    #[arg(long)]
+    no_audit: bool,
 }
 
 fn interval(text: &str) -> Result<Duration, &'static str> {
@@ -51,6 +57,7 @@ fn interval(text: &str) -> Result<Duration, &'static str> {
 /// What the main loop wakes for.
 enum News {
     Answer(Box<Result<Answer, client::Error>>),
+    Audit(Glance),
     Key(KeyEvent),
     Resize,
     Signal(i32),
@@ -61,13 +68,22 @@ impl Command {
     pub fn run(self) -> Result<(), Failure> {
         let control = self.config.control_socket()?;
         let answer = ask(&control)?;
+        let audited = (!self.no_audit).then_some(self.config.path);
         if !io::stdout().is_terminal() || env::var_os("TERM").is_some_and(|it| it == "dumb") {
             return output::print(match &answer {
-                Answer::Daemon(status) => status::text(status),
+                Answer::Daemon(status) => {
+                    status::text(status, audited.as_deref().map(Glance::take).as_ref())
+                }
                 Answer::Guard(report) => guard::status::text(report),
             });
         }
-        watch(View::new(answer, self.interval), control, self.interval).map_err(|error| {
+        watch(
+            View::new(answer, self.interval),
+            control,
+            audited,
+            self.interval,
+        )
+        .map_err(|error| {
             Failure::failed(format!(
                 "cannot use the terminal: {error}; try `skvm status`"
             ))
@@ -86,7 +102,13 @@ fn ask(control: &Path) -> Result<Answer, client::Error> {
     }
 }
 
-fn watch(mut view: View, control: PathBuf, interval: Duration) -> io::Result<()> {
+/// `audited` is the config, if the host is to be audited.
+fn watch(
+    mut view: View,
+    control: PathBuf,
+    audited: Option<PathBuf>,
+    interval: Duration,
+) -> io::Result<()> {
     // Each source has a thread, so that a daemon that hangs cannot hold up the keys.
     let (sender, news) = mpsc::sync_channel(1);
     let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
@@ -95,6 +117,11 @@ fn watch(mut view: View, control: PathBuf, interval: Duration) -> io::Result<()>
     feed(&sender, move || {
         thread::sleep(interval);
         Some(News::Answer(ask(&control).into()))
+    })?;
+    let mut pause = Duration::ZERO;
+    feed(&sender, move || {
+        thread::sleep(std::mem::replace(&mut pause, AUDIT));
+        Some(News::Audit(Glance::take(audited.as_ref()?)))
     })?;
     feed(&sender, || match event::read() {
         Ok(Event::Key(key)) => Some(News::Key(key)),
@@ -105,6 +132,10 @@ fn watch(mut view: View, control: PathBuf, interval: Duration) -> io::Result<()>
         screen.draw(|frame| draw::all(frame, &mut view))?;
         let next = match news.recv_timeout(REDRAW) {
             Ok(News::Answer(answer)) => view.update(*answer),
+            Ok(News::Audit(audit)) => {
+                view.audit = Some(audit);
+                Next::Draw
+            }
             Ok(News::Key(key)) => view.press(key),
             Ok(News::Signal(SIGTSTP)) => Next::Suspend,
             Ok(News::Signal(_)) => Next::Quit,

@@ -8,6 +8,7 @@ use skvm_control::guard::Report;
 use skvm_control::status::Status;
 
 use super::columns::Column;
+use crate::audit::glance::Glance;
 use crate::status::row::Row;
 
 /// How much later than due an answer is called late.
@@ -32,6 +33,7 @@ pub(super) enum Page {
     Devices,
     Decisions,
     Guard,
+    Audit,
     Help,
 }
 
@@ -39,6 +41,7 @@ pub(super) struct View {
     /// Without a daemon, it holds only the guard's report.
     pub status: Status,
     pub has_daemon: bool,
+    pub audit: Option<Glance>,
     pub page: Page,
     /// The columns and the number of lines that were last drawn, for the keys to step through.
     pub columns: &'static [Column],
@@ -63,6 +66,7 @@ impl View {
         let mut view = Self {
             status: Status::default(),
             has_daemon: false,
+            audit: None,
             page: Page::Devices,
             columns: &[Column::Name],
             page_len: 1,
@@ -168,6 +172,7 @@ impl View {
             Char('/') if self.has_daemon => (self.page, self.is_typing) = (Page::Devices, true),
             Char('?' | 'h') | KeyCode::F(1) => self.toggle(Page::Help),
             Char('d') => self.toggle(Page::Decisions),
+            Char('a') => self.toggle(Page::Audit),
             Char('e') => self.toggle(Page::Guard),
             Char(' ' | 'p') => self.is_paused ^= true,
             Char('r') => (self.is_reversed, self.chosen) = (!self.is_reversed, None),

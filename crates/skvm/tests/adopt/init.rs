@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use serde_json::Value;
-use skvm_control::config::{Config, Link, MAX_DEVICES};
+use skvm_control::config::{Config, Link, MAX_DEVICES, Sources};
 
 use crate::host::{Host, commands};
 use crate::root;
@@ -23,6 +23,64 @@ fn devices(config: &Config) -> Vec<String> {
 fn add_process(host: &Host, pid: usize, args: &[&str]) {
     let line = format!("qemu-system-x86_64\0{}\0", args.join("\0"));
     host.write(&format!("proc/{pid}/cmdline"), line);
+}
+
+fn tenants(config: &Config) -> Vec<String> {
+    let named = config
+        .vms
+        .iter()
+        .filter_map(|it| Some(format!("{} {}", it.name, it.tenant.as_ref()?)));
+    named.collect()
+}
+
+#[test]
+fn one_config_names_each_tenant_once_for_the_daemon_the_guard_and_the_audit() {
+    let host = Host::new();
+    let odd = "a \"b\"\n[c]";
+    let owners = ["web=acme", "shop=acme", &format!("db={odd}")]
+        .map(|it| ["--tenant-of", it].map(str::to_owned));
+    let (config, text) = host.init(&Vec::from_iter(owners.iter().flatten().map(String::as_str)));
+    let expected = [&format!("db {odd}"), "web acme", "100 acme"];
+    assert_eq!(tenants(&config), expected);
+    assert_eq!(config.vms.last().unwrap().name, "101", "{text}");
+    assert!(
+        Sources::read(&host.path("new.toml"))
+            .unwrap()
+            .guard()
+            .unwrap()
+            .cache
+            .is_some()
+    );
+    let audit = host.skvm(&["audit", "--json", "--config", "new.toml"]);
+    let audit: Value = serde_json::from_slice(&audit.stdout).unwrap();
+    let acme = audit["tenants"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|it| it["name"] == "acme");
+    assert_eq!(acme.unwrap()["vms"], serde_json::json!(["web", "shop"]));
+
+    let again = host.skvm(&[
+        "init",
+        "--config",
+        "new.toml",
+        "--force",
+        "--tenant-of",
+        "mail=post",
+    ]);
+    assert!(again.status.success(), "{again:?}");
+    let config = Config::load(&host.path("new.toml")).unwrap();
+    assert_eq!(tenants(&config), [&expected[..], &["101 post"]].concat());
+    for (owner, words) in [
+        ("nobody=acme", "no VM or file"),
+        ("web", "VM=TENANT"),
+        ("web= ", "VM=TENANT"),
+    ] {
+        assert!(
+            host.refusal(&["init", "--stdout", "--tenant-of", owner])
+                .contains(words)
+        );
+    }
 }
 
 #[test]

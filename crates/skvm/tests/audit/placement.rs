@@ -3,8 +3,9 @@
 use std::process::Command;
 
 use serde_json::Value;
+use skvm_host::mask::CpuMask;
 
-use crate::host::{CPU, Host};
+use crate::host::{CONFIG, CPU, Host};
 use crate::instance::Libvirt;
 use crate::shell::findings;
 
@@ -45,6 +46,25 @@ fn the_printed_xml_and_settings_are_valid_and_give_fewer_findings() {
     assert_eq!(count(&after), count(&before) - 5, "{printed}");
     assert!(findings(&after, "shared-smt-core").is_empty());
     assert_eq!(host.text("placement --root ."), "");
+}
+
+#[test]
+fn the_pins_spare_the_cpus_of_the_daemon_and_of_the_noise_from_a_snapshot_too() {
+    let host = Host::new();
+    host.write(
+        CONFIG,
+        "vm = [{ name = 'web1', tenant = 'acme' }, { name = 'web2', tenant = 'acme' }]\n\
+         [cores]\npool = '1-7'\nmin = 1\n[guard.cache]\nspare_cpus = '4'\n",
+    );
+    host.text("snapshot --root . -o kept.tar.gz");
+    for root in [".", "kept.tar.gz"] {
+        let plan = host.json(&format!("placement --root {root}"));
+        let vms = plan["placement"]["vms"].as_array().unwrap().iter();
+        let dealt: CpuMask = vms
+            .map(|it| it["cpus"].as_str().unwrap().parse::<CpuMask>().unwrap())
+            .collect();
+        assert_eq!(dealt.to_string(), "0-2,5-6", "{plan}");
+    }
 }
 
 #[test]

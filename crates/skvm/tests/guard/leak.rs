@@ -75,7 +75,7 @@ fn the_table_says_what_could_not_be_measured() {
         SKVM,
         "guard",
         "leak",
-        "--cache",
+        "--level",
         "l1",
         "--seconds",
         "1",
@@ -98,7 +98,7 @@ fn the_table_says_what_could_not_be_measured() {
 #[test]
 fn the_probe_monitor_meets_each_role_and_admits_it_if_it_is_blind() {
     let _turn = turn();
-    let mut command = leak(&["--probe", "--json", "--cache", "l1", "--seconds", "1"]);
+    let mut command = leak(&["--probe", "--json", "--level", "l1", "--seconds", "1"]);
     let ((is_success, drill), stderr) = persist(&mut command, |is_success, text| {
         Some((is_success, parse(text)?))
     });
@@ -120,7 +120,7 @@ fn the_probe_monitor_meets_each_role_and_admits_it_if_it_is_blind() {
 #[test]
 fn its_processes_die_with_it_even_if_they_are_stopped() {
     let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
-    let mut command = leak(&["--cache", "l1", "--seconds", "600"]);
+    let mut command = leak(&["--level", "l1", "--seconds", "600"]);
     let mut parent = command
         .env("TMPDIR", folder.path())
         .stderr(Stdio::null())
@@ -178,7 +178,7 @@ fn stat(pid: u32) -> Vec<String> {
 #[test]
 fn bad_input_is_refused_with_its_cure() {
     for (args, cure) in [
-        (["--cache", "last"], "l1, l2"),
+        (["--level", "last"], "l1, l2"),
         (["--cpu", "99999"], "give --cpu one of"),
         (["--sender-lines", "0"], "let the sender load 1 to"),
         (["--sender-lines", "999"], "let the sender load 1 to"),

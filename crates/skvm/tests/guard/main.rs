@@ -3,7 +3,12 @@
 // What the tests stand on.
 #[path = "../placement/machine.rs"]
 mod machine;
+#[expect(dead_code, reason = "no vCPU is plugged in here")]
+#[path = "../placement/qemu.rs"]
+mod qemu;
 mod stage;
+#[path = "../placement/threads.rs"]
+mod threads;
 
 // The tests.
 mod cache;
@@ -16,6 +21,7 @@ mod interrupts;
 #[cfg(target_arch = "x86_64")]
 mod leak;
 mod notices;
+mod pairs;
 mod replay;
 mod simulate;
 mod simulate_cache;

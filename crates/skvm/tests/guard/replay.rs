@@ -174,7 +174,7 @@ fn a_trace_that_cannot_be_judged_does_not_pass() {
     folder.write("coarse", perf(30, 1.0, |_| [4_000_000, 800_000]));
     for (words, why) in [
         ("replay short", "too few samples; record for longer"),
-        ("replay short --from 9", "no samples"),
+        ("replay short --since 9", "no samples"),
         ("replay coarse", "need a baseline; learn one"),
         (
             "replay coarse --detector paper",
@@ -201,7 +201,7 @@ fn a_baseline_makes_coarse_traces_judgeable_and_can_grow() {
         0,
         "1 normal load, written to b",
     );
-    folder.expect("replay usual --baseline b --from 10", 0, "0 alarms");
+    folder.expect("replay usual --baseline b --since 10", 0, "0 alarms");
     folder.expect(
         "replay strange --baseline b",
         1,

@@ -58,7 +58,7 @@ fn the_guards_show_in_the_metrics_and_in_top_with_or_without_a_daemon() {
     let terminal = Terminal::open();
     terminal.resize(160, 40);
     let top = format!(
-        "clear; '{SKVM}' top -i 0.1 -c '{}'",
+        "clear; '{SKVM}' top --interval 0.1 -c '{}'",
         daemon.config().display()
     );
     terminal.press(&[&top, "Enter"]);

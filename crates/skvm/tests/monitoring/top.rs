@@ -15,7 +15,7 @@ use crate::terminal::Terminal;
 fn start_top(terminal: &Terminal, daemon: &Daemon) {
     let config = daemon.config();
     let line = format!(
-        "clear; '{SKVM}' top -i 0.1 -c '{}'; echo status=$?",
+        "clear; '{SKVM}' top --interval 0.1 -c '{}'; echo status=$?",
         config.display()
     );
     terminal.press(&[&line, "Enter"]);

@@ -11,6 +11,7 @@ mod role;
 #[allow(dead_code)]
 #[path = "../daemon/root.rs"]
 mod root;
+mod threads;
 #[allow(dead_code)]
 #[path = "../daemon/traffic.rs"]
 mod traffic;

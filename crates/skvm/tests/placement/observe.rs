@@ -2,48 +2,19 @@
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
-use std::fs;
 use std::process::Command;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use skvm_control::placement::report::{Report, Standing, Vm};
-use skvm_host::cpu::{self, Cpu};
+use skvm_host::cpu::Cpu;
 use skvm_host::mask::CpuMask;
 
 use crate::host::{Host, SKVM};
+pub use crate::threads::{mask, threads};
 
 /// An overloaded daemon may rest for ten seconds between two surveys.
 const PATIENCE: Duration = Duration::from_secs(60);
-
-pub fn mask(list: &str) -> CpuMask {
-    list.parse().unwrap()
-}
-
-pub struct Thread {
-    pub tid: u32,
-    pub name: String,
-    /// The online CPUs of its affinity.
-    pub cpus: CpuMask,
-}
-
-pub fn threads(pid: u32) -> Vec<Thread> {
-    let online: CpuMask = cpu::online("/".as_ref()).unwrap()[..].into();
-    let thread = |entry: fs::DirEntry| {
-        let status = fs::read(entry.path().join("status")).ok()?;
-        let status = String::from_utf8_lossy(&status);
-        let value = |key| status.lines().find_map(|line| line.strip_prefix(key));
-        Some(Thread {
-            tid: value("Pid:\t")?.parse().ok()?,
-            name: value("Name:\t")?.to_owned(),
-            cpus: mask(value("Cpus_allowed_list:\t")?) & online,
-        })
-    };
-    let entries = fs::read_dir(format!("/proc/{pid}/task"))
-        .into_iter()
-        .flatten();
-    entries.flatten().filter_map(thread).collect()
-}
 
 /// The different affinities among the threads of a process.
 pub fn affinities(pid: u32) -> Vec<CpuMask> {

@@ -11,7 +11,7 @@ use skvm_host::mask::CpuMask;
 use skvm_rig::tether::tether;
 use tempfile::NamedTempFile;
 
-use crate::observe::threads;
+use crate::threads::threads;
 
 pub const QEMU: &str = "qemu-system-x86_64";
 

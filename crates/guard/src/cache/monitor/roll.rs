@@ -15,7 +15,7 @@ pub type Identity = (u32, u64);
 /// A running VM.
 #[derive(Clone, Debug)]
 pub struct Vm {
-    /// Its name in the config, or else on QEMU's command line. Others may have the same.
+    /// Its name on QEMU's command line, or else in the config. Others may have the same.
     pub name: String,
     /// Who owns it. Without one, it trusts no other VM.
     pub tenant: Option<String>,
@@ -45,12 +45,8 @@ impl Roll {
             vms: BTreeMap::new(),
         };
         for vm in listed {
-            let label = Label {
-                name: None,
-                uuid: None,
-            };
             match vm.pid.map(Process::open) {
-                Some(Ok(process)) => roll.enter(process, Some(vm.clone()), &label),
+                Some(Ok(process)) => roll.enter(process, Some(vm.clone()), &Label::default()),
                 Some(Err(error)) => {
                     tracing::warn!(
                         "cache: {:?} is not watched; check its `pid`: {error}",
@@ -89,8 +85,12 @@ impl Roll {
         let finds = self.census.as_mut().and_then(|it| it.take().ok());
         for find in finds.unwrap_or_default() {
             if let Find::Qemu(process, label) = find {
-                let mut listed = self.listed.iter().filter(|it| it.pid.is_none());
-                let listed = listed.find(|it| goes_by(&label, &it.name)).cloned();
+                // As in the audit, a VM that takes another's name keeps its own tenant.
+                let listed = self.listed.iter().filter(|it| it.pid.is_none());
+                let listed = listed.filter(|it| label.is_called(&it.name));
+                let listed = listed
+                    .min_by_key(|it| !label.is_identified_by(&it.name))
+                    .cloned();
                 self.enter(process, listed, &label);
             }
         }
@@ -101,10 +101,13 @@ impl Roll {
         if self.vms.len() == MAX_VMS {
             return;
         }
-        let (name, tenant) =
-            listed.map_or((label.name.clone(), None), |it| (Some(it.name), it.tenant));
-        let name = name.unwrap_or_else(|| format!("process {}", process.pid()));
-        let is_named = |word: &&String| **word == name || goes_by(label, word);
+        let (name, tenant) = listed.map_or((None, None), |it| (Some(it.name), it.tenant));
+        let name = label
+            .name
+            .clone()
+            .or(name)
+            .unwrap_or_else(|| format!("process {}", process.pid()));
+        let is_named = |word: &&String| **word == name || label.is_called(word);
         let protected_as = Vec::from_iter(self.protect.iter().filter(is_named).cloned());
         let is_protected = self.protect.is_empty() || !protected_as.is_empty();
         self.vms.entry(process.identity()).or_insert(Vm {
@@ -115,12 +118,4 @@ impl Roll {
             process: Arc::new(process),
         });
     }
-}
-
-fn goes_by(label: &Label, word: &str) -> bool {
-    label.name.as_deref() == Some(word)
-        || label
-            .uuid
-            .as_ref()
-            .is_some_and(|it| it.eq_ignore_ascii_case(word))
 }

@@ -56,6 +56,10 @@ impl Fences {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.fences.is_empty() && self.pens.is_empty()
+    }
+
     /// Puts it up, or confirms from the kernel's affinities that it stands.
     pub(super) fn ensure(&mut self, fence: Fence, vms: &Vms) -> Result<String, String> {
         let topology = Topology::read(&self.root).map_err(|error| error.to_string())?;
@@ -69,10 +73,13 @@ impl Fences {
                 .is_empty()
                 .then(|| words.join(", "))
         };
+        // A daemon that was killed leaves them apart. Its heir must find them unclaimed.
+        if (self.fences.contains(&fence) || self.pens.is_empty())
+            && let Some(words) = standing()
+        {
+            return Ok(words);
+        }
         if self.fences.contains(&fence) {
-            if let Some(words) = standing() {
-                return Ok(words);
-            }
             // Somebody has moved a thread. What they chose is now part of the plan.
             self.fences.retain(|it| *it != fence);
             fence.0.iter().for_each(|vm| drop(self.pens.remove(vm)));

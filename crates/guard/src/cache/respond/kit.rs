@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use skvm_control::client;
 use skvm_control::config::{GuardMode, Probing, Response};
 use skvm_control::placement::{Constraint, Level};
 
@@ -24,7 +25,7 @@ pub(super) struct Kit {
     setup: Setup,
 }
 
-fn fence(measure: &Measure) -> Option<Fence> {
+pub(super) fn fence(measure: &Measure) -> Option<Fence> {
     match *measure {
         Measure::SeparateCaches(pair) => Some((pair, Level::Cache)),
         Measure::SeparateCores(pair) => Some((pair, Level::Core)),
@@ -56,9 +57,9 @@ impl Kit {
     pub(super) fn ensure(&mut self, measure: Measure, vms: &Vms) -> Outcome {
         let settled =
             |it: Result<String, String>| it.map_or_else(Outcome::Unavailable, Outcome::Active);
-        let outcome = match measure {
+        match measure {
             Measure::SeparateCaches(_) | Measure::SeparateCores(_) => {
-                return settled(self.separate(measure, vms));
+                settled(self.separate(measure, vms))
             }
             Measure::Partition(vm) => settled(self.partitions.ensure(vm, &vms[&vm].process)),
             Measure::Unmerge => settled(self.unmerger.ensure()),
@@ -66,26 +67,36 @@ impl Kit {
                 self.errand(measure, vms)
             }
             Measure::Noise(vm) => {
-                let cpus = fences::vcpus(&vms[&vm].process)
-                    .iter()
-                    .map(|it| it.1)
-                    .collect();
-                self.workshop
-                    .noise(cpus)
-                    .map_or_else(|it| it, Outcome::Active)
+                let cpus = fences::vcpus(&vms[&vm].process);
+                self.on_spare_cpus(|workshop| workshop.noise(cpus.iter().map(|it| it.1).collect()))
             }
-            Measure::Probe => self.workshop.probe().map_or_else(|it| it, Outcome::Active),
-        };
-        let Outcome::Active(mut words) = outcome else {
-            return outcome;
-        };
-        // These only help the daemon to plan: the measure holds without them.
-        for constraint in self.constraints(&measure, vms) {
-            if let Err(why) = self.leases.take(constraint) {
-                words += &format!(" (`skvm serve` says: {why})");
-            }
+            Measure::Probe => self.on_spare_cpus(Workshop::probe),
         }
-        Outcome::Active(words)
+    }
+
+    /// A daemon with this config never polls on `spare_cpus`, but one that has an older config may.
+    fn on_spare_cpus(
+        &mut self,
+        work: impl FnOnce(&mut Workshop) -> Result<String, Outcome>,
+    ) -> Outcome {
+        let mut remarks = String::new();
+        for &cpu in &self.setup.settings.spare_cpus {
+            let Err(why) = self.leases.take(Constraint::Reserve { cpu }) else {
+                continue;
+            };
+            let may_poll = client::status(&self.setup.control).is_ok_and(|status| {
+                status.io_cores.iter().any(|it| it.cpu == cpu)
+                    || status.manager.max > 0 && status.placement.spare_cpus.contains(&cpu)
+            });
+            if may_poll {
+                self.workshop.retain(false, false);
+                return Outcome::Unavailable(format!(
+                    "`skvm serve` may poll on CPU {cpu} ({why}); reload it with this config"
+                ));
+            }
+            remarks += &format!(" (`skvm serve` says: {why})");
+        }
+        work(&mut self.workshop).map_or_else(|it| it, |words| Outcome::Active(words + &remarks))
     }
 
     fn separate(&mut self, measure: Measure, vms: &Vms) -> Result<String, String> {
@@ -93,13 +104,19 @@ impl Kit {
             let mut constraints = this.constraints(&measure, vms).into_iter();
             constraints.try_fold(true, |all, it| Ok::<_, String>(all & this.leases.take(it)?))
         };
-        let answer = ask(self);
+        let mut answer = ask(self);
         if let (Ok(false), Some(fence)) = (&answer, fence(&measure)) {
             return self.fences.ensure(fence, vms);
         }
         // Placement has one owner. A daemon that has just come takes the VMs over once we let go.
-        self.fences.retain(vms, |_| false);
-        answer.map(|_| "`skvm serve` keeps them apart".to_owned())
+        if !self.fences.is_empty() {
+            self.fences.retain(vms, |_| false);
+            answer = ask(self);
+        }
+        match answer? {
+            true => Ok("`skvm serve` keeps them apart".to_owned()),
+            false => Err("`skvm serve` has just ended".to_owned()),
+        }
     }
 
     fn errand(&mut self, measure: Measure, vms: &Vms) -> Outcome {

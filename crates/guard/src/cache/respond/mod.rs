@@ -4,6 +4,7 @@
 mod docket;
 mod errand;
 mod fences;
+mod handover;
 mod kit;
 mod partitions;
 mod policy;

@@ -9,13 +9,14 @@ use std::time::{Duration, Instant};
 
 use skvm_control::guard::{Kind, ResponseReport, ResponseState};
 
-use super::kit::Kit;
+use super::handover::Handover;
+use super::kit::{Kit, fence};
 use super::{Measure, Outcome, Plan, Scene, Setup, Threats, Vms, plan};
 use crate::cache::sentinel::Herald;
 
 /// How often each measure is confirmed, or tried again.
 const REVIEW: Duration = Duration::from_secs(2);
-/// How often one that is starting is looked at.
+/// How often one that is starting is looked at, and the daemon while VMs are kept apart.
 const TICK: Duration = Duration::from_millis(50);
 /// One step that takes longer than this has hung. Unmerging a large host's pages takes minutes.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -103,18 +104,25 @@ fn has_failed(entries: &BTreeMap<Measure, Entry>, measure: &Measure) -> bool {
 impl Shift {
     fn run(mut self, inbox: &Receiver<(Vms, Threats)>) {
         let mut reviewed = Instant::now();
+        let mut handover = Handover::new(&self.setup.control);
         loop {
             let is_starting = self.entries.values().any(|it| it.is_starting);
-            match inbox.recv_timeout(if is_starting {
+            let separates = self.entries.keys().any(|it| fence(it).is_some());
+            let news = inbox.recv_timeout(if is_starting || separates {
                 TICK
             } else {
                 REVIEW.saturating_sub(reviewed.elapsed())
-            }) {
+            });
+            let is_quiet = news.is_err() && !is_starting;
+            match news {
                 Ok(news) => (self.vms, self.threats) = inbox.try_iter().last().unwrap_or(news),
                 Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => return self.retire(&Plan::default()),
             }
-            let is_review = reviewed.elapsed() >= REVIEW;
+            let is_review = (handover.is_under_way() && separates) || reviewed.elapsed() >= REVIEW;
+            if is_quiet && !is_review {
+                continue;
+            }
             self.heed_probe();
             self.reconcile(is_review);
             if is_review {

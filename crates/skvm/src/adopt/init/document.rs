@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 
-use skvm_control::config::{MAX_MTU, MAX_QUEUES};
+use skvm_control::config::{self, MAX_MTU, MAX_QUEUES};
 use skvm_host::topology::Topology;
 use skvm_host::vm::{Disk, DiskUse, Manager, Nic, Storage, Vm};
 use skvm_host::{account, cpu};
@@ -24,7 +24,7 @@ const MIN_MTU: u32 = 68;
 const MAX_SERIAL_LEN: usize = 20;
 
 /// `all` is every VM of the host, whose pins count even if it does not move.
-pub(super) fn write(root: &Path, all: &[Vm], plan: &Plan<'_>) -> String {
+pub(super) fn write(root: &Path, all: &[Vm], plan: &Plan<'_>, tables: &[config::Vm]) -> String {
     let (pool, max) = pool(root, all);
     let mut document = Document(format!(
         include_str!("header.toml.in"),
@@ -32,6 +32,11 @@ pub(super) fn write(root: &Path, all: &[Vm], plan: &Plan<'_>) -> String {
         pool = pool.0.trim_end(),
         max = max.0,
     ));
+    document.0 += &format!(
+        include_str!("parts.toml.in"),
+        vms = vms(tables, all).0,
+        functions = functions(plan).0,
+    );
     if plan.vms.is_empty() {
         document.0 += include_str!("example.toml");
     }
@@ -39,6 +44,46 @@ pub(super) fn write(root: &Path, all: &[Vm], plan: &Plan<'_>) -> String {
         document.vm(entry);
     }
     document.0.trim_end().to_owned() + "\n"
+}
+
+fn vms(tables: &[config::Vm], all: &[Vm]) -> Document {
+    let mut text = Document::default();
+    for table in tables {
+        text.0 += "\n";
+        let is_renamed = |vm: &&Vm| vm.name != table.name && vm.is_called(&table.name);
+        if let Some(vm) = all.iter().find(is_renamed) {
+            text.comment(&format!("This is {}.", title(vm)));
+        }
+        text.0 += "[[vm]]\n";
+        text.text("name", &table.name);
+        match &table.tenant {
+            Some(tenant) => text.text("tenant", tenant),
+            None => text.comment("tenant = \"…\""),
+        }
+        table.pid.into_iter().for_each(|pid| text.key("pid", pid));
+    }
+    if tables.is_empty() {
+        text.0 += "# [[vm]]\n# name = \"web1\"\n# tenant = \"acme\"\n";
+    }
+    text
+}
+
+/// Only the operator knows where a function's writes are counted, so these are comments.
+fn functions(plan: &Plan<'_>) -> Document {
+    let mut text = Document::default();
+    for vm in plan.vms.iter().map(|it| it.vm) {
+        for address in &vm.host_devices {
+            text.0 += "\n";
+            text.comment(&format!(
+                "If this device of {} is a virtual function, name a counter from docs/guard-sriov.md.",
+                title(vm)
+            ));
+            text.comment("[[guard.function]]");
+            text.comment(&format!("name = {address:?}"));
+            text.comment("counter = { file = \"…\" }");
+        }
+    }
+    text
 }
 
 fn socket_group(root: &Path, plan: &Plan<'_>) -> Document {
@@ -107,9 +152,12 @@ impl Document {
         self.0 += &format!("{key} = {value}\n");
     }
 
-    /// `value` has no control character.
     fn text(&mut self, key: &str, value: &str) {
-        let escaped = value.replace('\\', "\\\\").replace('"', "\\\"");
+        let escaped = String::from_iter(value.chars().map(|c| match c {
+            '\\' | '"' => format!("\\{c}"),
+            _ if c.is_control() => format!("\\u{:04x}", u32::from(c)),
+            _ => c.to_string(),
+        }));
         self.key(key, format_args!("\"{escaped}\""));
     }
 

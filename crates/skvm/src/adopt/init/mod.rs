@@ -4,6 +4,7 @@ mod cores;
 mod document;
 mod plan;
 mod tap;
+mod tenants;
 
 use std::fs::{self, Permissions};
 use std::io::{self, Write};
@@ -12,8 +13,8 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValuesParser;
 use serde_json::json;
-use skvm_control::config::Config;
-use skvm_host::vm::Vm;
+use skvm_control::config::{self, Audit, Config};
+use skvm_host::vm::{Inventory, Vm};
 use tempfile::NamedTempFile;
 
 use self::plan::{Outcome, Plan};
@@ -27,7 +28,7 @@ use crate::text::{count, printable};
 /// The version of the JSON document.
 const SCHEMA: u32 = 1;
 
-/// Write a commented config for this host and its VMs
+/// Write one commented config for this host and its VMs: devices, tenants, guards and audit
 ///
 /// It reads the host's CPUs, and the VMs that libvirt or Proxmox define or that QEMU runs. Each
 /// NIC gets a tap of its own, with the commands that make that tap and put it where the NIC is
@@ -51,9 +52,22 @@ pub struct Command {
     /// Take devices in despite these losses, as `skvm check` names them
     #[arg(long, value_name = "LOSS", value_delimiter = ',', value_parser = PossibleValuesParser::new(ACCEPTABLE))]
     accept: Vec<String>,
+    /// Say who owns a VM; repeat it for more. With --force, the old config's tenants stay
+    #[arg(long, value_name = "VM=TENANT", value_parser = ownership)]
+    tenant_of: Vec<(String, String)>,
     /// Print one JSON document, with the config's text and what became of each device
     #[arg(long)]
     json: bool,
+}
+
+fn ownership(text: &str) -> Result<(String, String), &'static str> {
+    match text
+        .rsplit_once('=')
+        .map(|(vm, tenant)| (vm, tenant.trim()))
+    {
+        None | Some(("", _) | (_, "")) => Err("expected VM=TENANT, such as web1=acme"),
+        Some((vm, tenant)) => Ok((vm.to_owned(), tenant.to_owned())),
+    }
 }
 
 impl Command {
@@ -73,7 +87,7 @@ impl Command {
         }
         let root = &self.host.root;
         let plan = Plan::new(&vms, &HostFacts::read(root), &self.accept);
-        let text = document::write(root, &inventory.vms, &plan);
+        let text = document::write(root, &inventory.vms, &plan, &self.tables(&vms, &inventory)?);
         let config = prove(&text)?;
         let path = (!self.stdout).then_some(&self.config.path);
         if let Some(path) = path {
@@ -93,6 +107,36 @@ impl Command {
             output::print(text.trim_end())
         } else {
             Ok(())
+        }
+    }
+
+    fn tables(&self, vms: &[Vm], inventory: &Inventory) -> Result<Vec<config::Vm>, Failure> {
+        let mut chosen = Vec::new();
+        for (word, tenant) in &self.tenant_of {
+            chosen.push((self.host.find(inventory, word)?, tenant.clone()));
+        }
+        let path = &self.config.path;
+        let old = (self.force && path.is_file()).then(|| Config::load_alone(path).ok());
+        let old = old.flatten().map(|it| it.vms).unwrap_or_default();
+        let mut tables = tenants::tables(vms, &inventory.vms, &chosen, old);
+        // A VM has one table in all the files.
+        let elsewhere = if self.stdout {
+            Vec::new()
+        } else {
+            drop_in_vms(path)
+        };
+        tables.retain(|it| it.tenant.is_some() || !elsewhere.contains(&it.name));
+        let has_table = |vm: &Vm| {
+            tables
+                .iter()
+                .any(|it| vm.is_called(&it.name) || it.pid.is_some() && it.pid == vm.pid)
+        };
+        match chosen.iter().find(|it| !has_table(&it.0)) {
+            None => Ok(tables),
+            Some((vm, _)) => Err(Failure::usage(printable(&format!(
+                "{} is a template, or has no name or UUID of its own, so it can have no tenant",
+                super::title(vm)
+            )))),
         }
     }
 
@@ -135,6 +179,27 @@ impl Command {
         };
         write().map_err(failed)
     }
+}
+
+/// The names of the `[[vm]]` tables in the drop-in files of `path`.
+fn drop_in_vms(path: &Path) -> Vec<String> {
+    let mut folder = path.as_os_str().to_owned();
+    folder.push(".d");
+    let files = fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|it| it.path());
+    let files = files.filter(|it| {
+        it.is_file()
+            && it
+                .extension()
+                .is_some_and(|it| it.eq_ignore_ascii_case("toml"))
+    });
+    let vms = files
+        .filter_map(|it| Audit::load(&it).ok())
+        .flat_map(|it| it.vms);
+    vms.map(|it| it.name).collect()
 }
 
 /// Copies the config that is about to be replaced to a name that no file has.

@@ -36,13 +36,13 @@ pub struct Command {
     #[arg(long, default_value_t = 60, value_parser = clap::value_parser!(u32).range(2..))]
     seconds: u32,
     /// Where to write the baseline [default: the `baseline` of [guard.cache]]
-    #[arg(long, value_name = "OUT")]
+    #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// Keep the loads that the baseline has
     #[arg(long)]
     add: bool,
     /// Also write the cache counts to a recording, for `skvm guard replay`
-    #[arg(long, value_name = "OUT")]
+    #[arg(long, value_name = "FILE")]
     record: Option<PathBuf>,
     /// Print one JSON document
     #[arg(long)]

@@ -26,7 +26,7 @@ const GOAL: f64 = 0.97;
 #[derive(clap::Args)]
 pub struct Command {
     /// The length of a slice
-    #[arg(long, value_name = "US", default_value_t = 500, value_parser = clap::value_parser!(u32).range(100..=50_000))]
+    #[arg(long, value_name = "MICROSECONDS", default_value_t = 500, value_parser = clap::value_parser!(u32).range(100..=50_000))]
     slice_us: u32,
     /// Count with the Verilated monitor that `make hw-simulator` builds [default: exact counts]
     #[arg(long, value_name = "PROGRAM")]

@@ -8,6 +8,7 @@ use skvm_control::status::{IoCore, State, Status};
 
 use super::columns::{self, Column};
 use super::view::{Page, View};
+use crate::audit::glance::Glance;
 use crate::status::row::{Row, state_name};
 use crate::status::words;
 use crate::text::{count, printable, wrap};
@@ -29,8 +30,11 @@ pub(super) fn all(frame: &mut Frame<'_>, view: &mut View) {
     let (width, height) = (usize::from(area.width), usize::from(area.height));
     let outage = view.outage();
     let mut lines = match view.has_daemon {
-        true => head(&view.status, width, height),
-        false => vec!["skvm: a guard runs, but no daemon".bold().into()],
+        true => head(view, width, height),
+        false => vec![
+            "skvm: a guard runs, but no daemon".bold().into(),
+            safety(view),
+        ],
     };
     // The last line is the keys'.
     let room = height.saturating_sub(lines.len() + 1);
@@ -43,6 +47,10 @@ pub(super) fn all(frame: &mut Frame<'_>, view: &mut View) {
         Page::Guard => {
             let guard = guard(&view.status, width);
             page(view, "Guard", guard, width, room)
+        }
+        Page::Audit => {
+            let findings = findings(view.audit.as_ref(), width);
+            page(view, "Open findings", findings, width, room)
         }
         Page::Help => {
             let help = include_str!("help.txt").lines().map(Line::from);
@@ -61,7 +69,8 @@ pub(super) fn all(frame: &mut Frame<'_>, view: &mut View) {
 }
 
 /// The manager and the cores. The cores get at most a sixth of the height.
-fn head(status: &Status, width: usize, height: usize) -> Lines {
+fn head(view: &View, width: usize, height: usize) -> Lines {
+    let status = &view.status;
     let (manager, vcpus) = (words::manager(status), words::vcpus(status));
     let mut lines = vec![Line::from(vec![format!("skvm: {manager}").bold()])];
     if lines[0].width() + 4 + vcpus.len() <= width {
@@ -69,6 +78,7 @@ fn head(status: &Status, width: usize, height: usize) -> Lines {
     } else {
         lines.push(vcpus.into());
     }
+    lines.push(safety(view));
     lines.extend(
         words::alarms(status)
             .into_iter()
@@ -99,6 +109,14 @@ fn head(status: &Status, width: usize, height: usize) -> Lines {
             .map(|gauges| Line::from(gauges.to_vec())),
     );
     lines
+}
+
+fn safety(view: &View) -> Line<'static> {
+    let line = Line::from(words::safety(&view.status, view.audit.as_ref()));
+    match view.audit.as_ref().is_some_and(Glance::is_grave) {
+        true => line.yellow(),
+        false => line,
+    }
 }
 
 fn gauge(core: &IoCore, rows: &[Row<'_>]) -> Span<'static> {
@@ -257,11 +275,25 @@ fn guard(status: &Status, width: usize) -> Lines {
     let Some(report) = &status.guard else {
         return vec!["No guard runs; `skvm guard run` starts one.".into()];
     };
-    let text = crate::guard::status::text_with(report, usize::MAX);
-    text.lines()
-        .flat_map(|it| wrap(it, width))
-        .map(Line::from)
-        .collect()
+    as_lines(&crate::guard::status::text_with(report, usize::MAX), width)
+}
+
+fn findings(audit: Option<&Glance>, width: usize) -> Lines {
+    let text = match audit.map(|it| it.text(usize::MAX)) {
+        None => "The host has not been audited.".to_owned(),
+        Some(text) if text.is_empty() => "None.".to_owned(),
+        Some(text) => text,
+    };
+    as_lines(&text, width)
+}
+
+/// Lines that fit stay as they are, so that tables keep their columns.
+fn as_lines(text: &str, width: usize) -> Lines {
+    let parts = |line: &str| match Span::from(line).width() <= width {
+        true => vec![line.to_owned()],
+        false => wrap(line, width),
+    };
+    text.lines().flat_map(parts).map(Line::from).collect()
 }
 
 /// A page of text that scrolls.
@@ -289,7 +321,12 @@ fn keys(view: &View) -> Line<'static> {
         line.extend([format!("/{filter}").yellow().reversed(), "  ".into()]);
     }
     let keys: &[_] = match view.shown() {
-        Page::Guard if !view.has_daemon => &[("q", "quit"), ("↑↓", "scroll"), ("Space", "pause")],
+        Page::Guard if !view.has_daemon => &[
+            ("q", "quit"),
+            ("↑↓", "scroll"),
+            ("a", "audit"),
+            ("Space", "pause"),
+        ],
         Page::Devices => &[
             ("q", "quit"),
             ("?", "help"),
@@ -298,9 +335,9 @@ fn keys(view: &View) -> Line<'static> {
             ("/", "find"),
             ("d", "decisions"),
             ("e", "guard"),
-            ("Space", "pause"),
+            ("a", "audit"),
         ],
-        Page::Decisions | Page::Guard | Page::Help => {
+        Page::Decisions | Page::Guard | Page::Audit | Page::Help => {
             &[("q", "quit"), ("Esc", "back"), ("↑↓", "scroll")]
         }
     };

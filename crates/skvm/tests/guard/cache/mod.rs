@@ -1,7 +1,7 @@
 //! The cache guard.
 
 // What the tests stand on.
-mod scene;
+pub mod scene;
 
 // The tests.
 mod attack;

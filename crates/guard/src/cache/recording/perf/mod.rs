@@ -135,7 +135,7 @@ impl Intervals {
                 let number = u32::try_from(self.vms.len()).ok();
                 let Some(vm) = number.filter(|_| self.vms.len() < MOST_VMS).map(VmId) else {
                     return Err(self.lines.fault(format!(
-                        "there are over {MOST_VMS} sources; add some up with --group"
+                        "there are over {MOST_VMS} sources; add some up with --sum"
                     )));
                 };
                 let name = name.to_owned();

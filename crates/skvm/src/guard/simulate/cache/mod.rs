@@ -34,7 +34,7 @@ pub struct Command {
     #[arg(long, value_name = "N", default_value_t = FIRST_UNTUNED_SEED)]
     seed: u64,
     /// The modelled length of each run of `neighbours`
-    #[arg(long, value_name = "S", default_value_t = 30, value_parser = value_parser!(u64).range(1..=3600))]
+    #[arg(long, value_name = "SECONDS", default_value_t = 30, value_parser = value_parser!(u64).range(1..=3600))]
     seconds: u64,
     /// The length of the victim's key in `keys`
     #[arg(long, value_name = "N", default_value_t = KeyPlan::STANDARD.key_bits, value_parser = value_parser!(u32).range(128..=8192))]

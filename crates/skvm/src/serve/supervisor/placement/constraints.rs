@@ -8,12 +8,14 @@ use skvm_host::mask::CpuMask;
 
 use super::rules::{Binding, Rule, Shortfall};
 use super::state::State;
+use super::vm::Vm;
 
 impl State {
     /// Unless the reply is `Done`, nothing has changed.
     pub fn constrain(&mut self, constraint: Constraint, guard: Option<u32>) -> Reply {
         let cannot = |why: &str| format!("cannot meet `{constraint}`: {why}");
-        // A pin may be newer than the last survey.
+        // A pin may be newer than the last survey, and a guard hands its VMs over with this request.
+        self.vms.iter_mut().for_each(Vm::reclaim);
         self.settle();
         if let Some(rule) = self
             .rules

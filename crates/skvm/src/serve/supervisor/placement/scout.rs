@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use skvm_control::config::{Config, MAX_DEVICES, Scope, Vm};
-use skvm_host::task::{self, Census, Find, Label, Process, Role, Roster, ThreadClock};
+use skvm_host::task::{self, Census, Find, Process, Role, Roster, ThreadClock};
 
 use super::cpus::Cpus;
 use super::notices::Notices;
@@ -208,15 +208,14 @@ impl Scout {
         for find in finds {
             match find {
                 Find::Vhost { worker, owner } => workers.entry(owner).or_default().push(worker),
-                Find::Qemu(process, Label { name, uuid }) => {
+                Find::Qemu(process, label) => {
                     let is_ours = self.scope == Scope::All
-                        || name.as_ref().is_some_and(|name| self.sought.contains(name))
-                        || uuid.is_some_and(|uuid| {
-                            self.sought.iter().any(|it| it.eq_ignore_ascii_case(&uuid))
-                        });
+                        || self.sought.iter().any(|word| label.is_called(word));
                     let is_followed = self.trails.contains_key(&process.identity());
                     if is_followed || is_ours && self.trails.len() < MAX_VMS {
-                        let name = name.unwrap_or_else(|| format!("qemu-{}", process.pid()));
+                        let name = label
+                            .name
+                            .unwrap_or_else(|| format!("qemu-{}", process.pid()));
                         self.may_have_workers = true;
                         let trail = self.follow(process);
                         trail.wanted |= is_ours;

@@ -81,9 +81,20 @@ impl Vm {
         if scope == Scope::None {
             self.obstacle = Some(Obstacle::Scope);
         } else if self.claim.is_none() {
-            self.claim = self.main.process.claim();
-            self.obstacle = self.claim.is_none().then_some(Obstacle::Claimed);
+            self.try_to_claim();
         }
+    }
+
+    /// Takes it over if whoever placed it has let go since the last survey.
+    pub fn reclaim(&mut self) {
+        if matches!(self.obstacle, Some(Obstacle::Claimed)) {
+            self.try_to_claim();
+        }
+    }
+
+    fn try_to_claim(&mut self) {
+        self.claim = self.main.process.claim();
+        self.obstacle = self.claim.is_none().then_some(Obstacle::Claimed);
     }
 
     pub fn processes(&self) -> impl Iterator<Item = &Tracked> {
