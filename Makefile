@@ -5,11 +5,12 @@ BENCH ?=
 # The fuzzers to run, or all; and the CPU time for each.
 FUZZ ?=
 FUZZ_SECONDS ?= 600
+SOAK_SECONDS ?= 1800
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
 SCRIPTS = .ci/run $(shell find scripts crates hw -name '*.sh') $(shell find packaging -type f -executable)
 
-.PHONY: build deb run lint loom test test-full test-newer-qemu bench fuzz
+.PHONY: build deb run lint loom test test-full test-newer-qemu soak bench fuzz
 .NOTPARALLEL:
 
 build: setup-build
@@ -45,6 +46,9 @@ test-full: setup-test lint loom hw-test-full
 
 test-newer-qemu: setup-test
 	scripts/with-newer-qemu.sh cargo test --locked --workspace --test guests -- --include-ignored
+
+soak: setup-test
+	SKVM_SOAK_SECONDS=$(SOAK_SECONDS) cargo test --locked --workspace --test soak -- --ignored --nocapture
 
 bench: setup-bench
 	cargo build --locked --release -p skvm -p skvm-bench

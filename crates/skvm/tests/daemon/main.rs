@@ -1,6 +1,8 @@
 //! `skvm serve`, driven by synthetic front ends.
 
 // What the tests stand on.
+mod garble;
+mod holdings;
 mod host;
 mod lender;
 mod operator;
@@ -8,6 +10,7 @@ mod packet_socket;
 mod root;
 mod scribe;
 mod traffic;
+mod traps;
 mod volume;
 mod worker;
 

@@ -6,9 +6,11 @@ use std::time::Duration;
 
 use skvm_rig::front::frame::pattern;
 use skvm_rig::front::rdma::access::ALL;
-use skvm_rig::front::rdma::{Adapter, Endpoint, Region, Request, Status};
+use skvm_rig::front::rdma::{
+    Adapter, Completion, CompletionQueue, Endpoint, Region, Request, Status,
+};
 
-use crate::adapters::{expect, pair};
+use crate::adapters::pair;
 use crate::host::Host;
 use crate::traffic::Background;
 
@@ -83,13 +85,26 @@ impl Conversation {
     /// Waits for those, and checks what they did.
     #[track_caller]
     pub fn end(&mut self) {
+        self.end_by(|queue| Some(queue.wait().unwrap()));
+    }
+
+    /// The same, but gives up if `next` has no completion.
+    #[track_caller]
+    pub fn end_by(
+        &mut self,
+        next: impl Fn(&mut CompletionQueue) -> Option<Completion>,
+    ) -> Option<()> {
+        let expect = |queue: &mut _, id| {
+            next(queue).map(|it| assert_eq!((it.id, it.status), (id, Status::Success)))
+        };
         for id in (4 * self.rounds..).take(4) {
-            expect(&mut self.near.sent, id, Status::Success);
+            expect(&mut self.near.sent, id)?;
         }
-        expect(&mut self.far.received, self.rounds, Status::Success);
+        expect(&mut self.far.received, self.rounds)?;
         assert_eq!(self.here.u64(0).load(SeqCst), self.rounds);
         let data = self.here.read(WRITTEN, LEN);
         assert!(self.here.read(COPIED, LEN) == data && self.there.read(COPIED, LEN) == data);
         self.rounds += 1;
+        Some(())
     }
 }

@@ -1,27 +1,25 @@
-//! Seeded properties: whatever a guest posts, or writes to its rings, the daemon lives, other
+//! Seeded properties: whatever a guest posts, commands or writes to its rings, the daemon lives, other
 //! guests go on, and no byte changes that a valid key does not allow.
 
-use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::thread;
+use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use fastrand::Rng;
 use skvm_control::status::State as DeviceState;
 use skvm_rig::front::rdma::access::ALL;
-use skvm_rig::front::rdma::{
-    Adapter, Attributes, Endpoint, Remote, Request, Shape, Slot, State, Status,
-};
+use skvm_rig::front::rdma::{Adapter, Request, Slot, Status};
+use skvm_rig::front::{Chain, Error, Framing};
 
-use crate::adapters::{expect, hosts, pair};
+use crate::adapters::{expect, hosts};
+use crate::attacks::{post_anything, rewrite, scribble};
 use crate::canary::Canary;
 use crate::conversation::Conversation;
 use crate::flood::{Flood, LEN};
 use crate::host::Host;
-use crate::hostile_commands::command_anything;
-use crate::mischief::{Estate, edge, low, receive, request};
+use crate::wild_commands::command_anything;
 
 /// Runs `attack` by the guest `a` on its peer `b`, with a seed for each mode.
-pub fn beside_bystanders(seeds: [u64; 2], attack: fn(&mut Rng, &Host, &mut Adapter, &mut Adapter)) {
+fn beside_bystanders(seeds: [u64; 2], attack: fn(&mut Rng, &Host, &mut Adapter, &mut Adapter)) {
     for (host, seed) in hosts(&["a", "b", "left", "right"]).zip(seeds) {
         println!("seed {seed}");
         let worker = host.status().unwrap().worker_pid;
@@ -37,172 +35,14 @@ pub fn beside_bystanders(seeds: [u64; 2], attack: fn(&mut Rng, &Host, &mut Adapt
     }
 }
 
-/// Takes both ends back to where they can talk, and forgets their completions and events.
-fn rejoin(mut ends: [(&mut Adapter, &mut Endpoint); 2]) {
-    let names = ends.each_ref().map(|(_, end)| end.name());
-    let with = Attributes {
-        rnr_retries: 0,
-        ..Attributes::default()
-    };
-    ends.iter_mut()
-        .for_each(|(adapter, end)| adapter.modify(end, State::Reset).unwrap());
-    for ((adapter, end), peer) in ends.into_iter().zip(names.into_iter().rev()) {
-        while end
-            .sent
-            .poll()
-            .unwrap()
-            .or(end.received.poll().unwrap())
-            .is_some()
-        {}
-        while adapter.try_event().unwrap().is_some() {}
-        adapter.join(end, peer, &with).unwrap();
-    }
-}
-
-fn post_anything(rng: &mut Rng, host: &Host, a: &mut Adapter, b: &mut Adapter) {
-    let mut reliable = pair(a, b);
-    let mut datagram = (
-        a.datagram_endpoint().unwrap(),
-        b.datagram_endpoint().unwrap(),
-    );
-    let handle = a.address_handle(&a.route(b.gid));
-    let (ours, theirs) = (Estate::of(a), Estate::of(b));
-    let mut statuses = Vec::new();
-    for round in 0..300 {
-        let (near, far) = if round % 4 == 0 {
-            &mut datagram
-        } else {
-            &mut reliable
-        };
-        let to = (round % 4 == 0).then_some([far.number, far.attributes.q_key, handle]);
-        rejoin([(a, near), (b, far)]);
-        for _ in 0..rng.u8(..10) {
-            far.receives().push(&receive(rng, &theirs)).unwrap();
-        }
-        (0..8).for_each(|_| near.post_slot(&request(rng, &ours, &theirs, to)).unwrap());
-        // Every request ends, so one behind them does.
-        near.post(&Request::new(99, &[], Remote::default()).id(1))
-            .unwrap();
-        let ends = std::iter::repeat_with(|| near.sent.wait().unwrap());
-        statuses.extend(ends.take_while(|it| it.id != 1).map(|it| it.status));
-    }
-    ours.check(a);
-    theirs.check(b);
-    use Status::*;
-    for status in [
-        Success,
-        LocalLength,
-        LocalOperation,
-        LocalProtection,
-        RemoteAccess,
-        RemoteOperation,
-    ] {
-        assert!(
-            statuses.contains(&status),
-            "no request ended with {status:?}"
-        );
-    }
-    assert!(host.counter("b", "rx_messages") > 100);
-}
-
 #[test]
 fn any_work_requests_end_and_change_only_what_their_keys_allow() {
     beside_bystanders([1, 2], post_anything);
 }
 
-fn scribble(rng: &mut Rng, _: &Host, a: &mut Adapter, b: &mut Adapter) {
-    let (ours, theirs) = (Estate::of(a), Estate::of(b));
-    for _ in 0..25 {
-        let (near, mut far) = pair(a, b);
-        // Whichever slot the device takes, it may well find a request that works.
-        for index in 0..Shape::default().slots {
-            let (sends, receives) = (&near.send_ring, far.receives());
-            sends
-                .pages
-                .write(sends.slot(index), &request(rng, &ours, &theirs, None));
-            receives
-                .pages
-                .write(receives.slot(index), &receive(rng, &theirs));
-        }
-        for _ in 0..100 {
-            let rings = [
-                &near.pair.send_ring,
-                &near.sent.ring,
-                far.pair.receive_ring.as_ref().unwrap(),
-                &far.received.ring,
-            ];
-            let (ring, value) = (
-                rng.choice(rings).unwrap(),
-                if rng.bool() { edge(rng) } else { rng.u64(..) },
-            );
-            match rng.u8(..6) {
-                0 | 1 => ring.producer().store(low(value), SeqCst),
-                2 => ring.consumer().store(low(value), SeqCst),
-                3 => ring.pages.u32(4 * rng.u64(..96)).store(low(value), SeqCst),
-                4 => drop(
-                    a.area
-                        .pages
-                        .u64(512 + 8 * rng.u64(..64))
-                        .fetch_or(value, SeqCst),
-                ),
-                _ => a.area.pages.u64(0).store(value, SeqCst),
-            }
-            near.ring().unwrap();
-            (rng.u8(..10) == 0).then(|| a.ping().unwrap());
-        }
-        a.close(&near).unwrap();
-        b.close(&far).unwrap();
-    }
-    ours.check(a);
-    theirs.check(b);
-}
-
 #[test]
 fn any_ring_indices_and_doorbell_bits_change_only_what_keys_allow() {
     beside_bystanders([3, 4], scribble);
-}
-
-fn rewrite(_: &mut Rng, host: &Host, a: &mut Adapter, b: &mut Adapter) {
-    let (ours, theirs) = (Estate::of(a), Estate::of(b));
-    let (mut near, mut far) = pair(a, b);
-    let (data, good, bad) = (
-        [ours.open.piece(0, 8000)],
-        theirs.open.remote(0),
-        theirs.closed[1].remote(0),
-    );
-    let requests = [
-        Request::write(&data, good).encode(),
-        Request::write(&data, bad).encode(),
-        Request::read(&data, bad).encode(),
-        Request::read(&[ours.closed[0].piece(0, 8000)], good).encode(),
-        Request::write(&[ours.open.piece(0, 8)], theirs.open.remote(99_992)).encode(),
-    ];
-    let (pages, slot) = (
-        near.send_ring.pages.clone(),
-        std::sync::atomic::AtomicU64::new(0),
-    );
-    slot.store(near.send_ring.slot(0), Relaxed);
-    thread::scope(|scope| {
-        let poster = scope.spawn(|| {
-            for _ in 0..300 {
-                slot.store(near.send_ring.slot(near.send_ring.position()), Relaxed);
-                near.post_slot(&requests[0]).unwrap();
-                if near.sent.wait().unwrap().status != Status::Success {
-                    rejoin([(a, &mut near), (b, &mut far)]);
-                }
-            }
-        });
-        for request in requests
-            .iter()
-            .cycle()
-            .take_while(|_| !poster.is_finished())
-        {
-            pages.write(slot.load(Relaxed), request);
-        }
-    });
-    ours.check(a);
-    theirs.check(b);
-    assert!(host.counter("a", "tx_messages") > 0);
 }
 
 #[test]
@@ -237,6 +77,23 @@ fn a_request_that_is_rewritten_in_mid_transfer_goes_on_as_it_was_read() {
         canary.expect(&flood.to, 0, &flood.from.read(0, crate::flood::DISTINCT));
         canary.check(&b, "a rewritten request");
     }
+}
+
+#[test]
+fn any_commands_are_answered_and_touch_only_the_pages_that_were_handed_over() {
+    beside_bystanders([5, 6], command_anything);
+}
+
+#[test]
+fn a_command_without_room_for_its_reply_costs_only_that_guest_its_device() {
+    beside_bystanders([0, 0], |_, host, a, _| {
+        let chain = Chain::new(a.memory(), &2_u64.to_le_bytes(), 127, &Framing::default());
+        let queue = &mut a.connection.queues[0];
+        queue.post(chain).and_then(|()| queue.notify()).unwrap();
+        host.expect_failure("a", "reply");
+        assert!(matches!(a.connection.check(), Err(Error::Broken(0))));
+        a.reset().unwrap();
+    });
 }
 
 #[test]

@@ -3,6 +3,7 @@
 // What the tests stand on.
 #[macro_use]
 mod adapters;
+mod attacks;
 mod canary;
 mod conversation;
 mod flood;
@@ -19,6 +20,7 @@ mod root;
 #[allow(dead_code)]
 #[path = "../daemon/traffic.rs"]
 mod traffic;
+mod wild_commands;
 #[allow(dead_code)]
 #[path = "../daemon/worker.rs"]
 mod worker;
@@ -37,7 +39,6 @@ mod commands;
 mod fabric;
 mod fairness;
 mod hostile;
-mod hostile_commands;
 mod lifecycle;
 mod memory;
 mod networks;

@@ -1,15 +1,13 @@
-//! Seeded properties, as in `hostile.rs`, of a guest that gives any commands.
+//! Seeded commands that are nearly right.
 
 use fastrand::Rng;
 use skvm_rig::front::rdma::access::ALL;
 use skvm_rig::front::rdma::command::*;
 use skvm_rig::front::rdma::{Adapter, PAGE, Spread};
-use skvm_rig::front::{Chain, Error, Framing};
 
 use crate::adapters::pair;
 use crate::canary::Canary;
 use crate::host::Host;
-use crate::hostile::beside_bystanders;
 use crate::mischief::{edge, low};
 
 pub fn command_anything(rng: &mut Rng, _: &Host, a: &mut Adapter, b: &mut Adapter) {
@@ -110,21 +108,4 @@ pub fn command_anything(rng: &mut Rng, _: &Host, a: &mut Adapter, b: &mut Adapte
             "{successes:?}"
         );
     }
-}
-
-#[test]
-fn any_commands_are_answered_and_touch_only_the_pages_that_were_handed_over() {
-    beside_bystanders([5, 6], command_anything);
-}
-
-#[test]
-fn a_command_without_room_for_its_reply_costs_only_that_guest_its_device() {
-    beside_bystanders([0, 0], |_, host, a, _| {
-        let chain = Chain::new(a.memory(), &2_u64.to_le_bytes(), 127, &Framing::default());
-        let queue = &mut a.connection.queues[0];
-        queue.post(chain).and_then(|()| queue.notify()).unwrap();
-        host.expect_failure("a", "reply");
-        assert!(matches!(a.connection.check(), Err(Error::Broken(0))));
-        a.reset().unwrap();
-    });
 }
