@@ -29,6 +29,8 @@ const IN_FLIGHT: u64 = 128;
 const BATCH: u64 = 32;
 /// After this long without a frame, those in flight count as lost.
 const SILENCE: Duration = Duration::from_millis(100);
+/// An emulated slice is so many times as long.
+const EMULATION: u64 = 4;
 
 /// The frames' size.
 #[derive(Clone, Copy)]
@@ -105,7 +107,7 @@ impl Taps {
         host.set_patience(Duration::from_secs(600));
         let (rounds, slice, skvm) = (
             bench.options.rounds,
-            bench.options.slice,
+            EMULATION * bench.options.slice,
             bench.skvm.file_name(),
         );
         let command = format!(
