@@ -53,15 +53,9 @@ pub enum FindingKind {
 /// One variant's results in one workload.
 struct Column<'a> {
     results: Vec<(&'a Group, &'a Outcome)>,
-    baseline: &'a str,
 }
 
-pub(super) fn all(
-    groups: &[Group],
-    curves: &[Curve],
-    baseline: &str,
-    comparisons: usize,
-) -> Vec<Finding> {
+pub(super) fn all(groups: &[Group], curves: &[Curve], comparisons: usize) -> Vec<Finding> {
     let mut findings = Vec::new();
     for groups in groups.chunk_by(|a, b| a.workload == b.workload) {
         let mut columns = BTreeMap::<_, Vec<_>>::new();
@@ -78,7 +72,7 @@ pub(super) fn all(
             }
         }
         for results in columns.into_values() {
-            let column = Column { results, baseline };
+            let column = Column { results };
             findings.extend(column.differences(comparisons));
             findings.extend(column.costs());
             findings.extend(column.bottleneck());
@@ -103,13 +97,11 @@ fn sorted<T, K: Ord>(items: &[T], key: impl Fn(&T) -> Option<K>) -> BTreeMap<K, 
 impl Column<'_> {
     fn differences(&self, comparisons: usize) -> Vec<Finding> {
         let kinds = sorted(&self.results, |(group, result)| {
-            let it = result
-                .comparison
-                .filter(|_| group.results[0].state == CaseState::Done)?;
+            let it = result.comparison.filter(|_| group.has_final_base(result))?;
             Some((it.difference, it.survives))
         });
         let findings = kinds.into_iter().map(|((difference, survives), chosen)| {
-            let (group, baseline) = (self.results[chosen[0]].0, self.baseline);
+            let (group, baseline) = (self.results[chosen[0]].0, self.against(&chosen));
             let (metric, place) = (group.metric.as_deref().unwrap_or(""), self.place(&chosen));
             let picked = Vec::from_iter(chosen.iter().filter_map(|&at| self.results[at].1.comparison));
             let times = times(&picked);
@@ -159,7 +151,8 @@ impl Column<'_> {
                     .iter()
                     .filter_map(|&at| self.results[at].1.cost_comparison),
             );
-            let (baseline, place, times) = (self.baseline, self.place(&chosen), times(&picked));
+            let (baseline, place, times) =
+                (self.against(&chosen), self.place(&chosen), times(&picked));
             let text = format!(
                 "takes {word} CPU than {baseline} for the same work{place}: {times} as much"
             );
@@ -178,6 +171,11 @@ impl Column<'_> {
         Some(self.finding(FindingKind::ClientBound, &chosen, &text))
     }
 
+    /// A variant is set against the same other in all its cases.
+    fn against(&self, chosen: &[usize]) -> &str {
+        self.results[chosen[0]].1.against.as_deref().unwrap_or("")
+    }
+
     fn place(&self, chosen: &[usize]) -> String {
         let all = Vec::from_iter(self.results.iter().map(|it| traits(&it.0.parameters)));
         phrase(&all, chosen, "case")
@@ -188,7 +186,7 @@ impl Column<'_> {
         let chosen = || chosen.iter().map(|&at| self.results[at]);
         // A comparison is no better than its baseline.
         let hardware = chosen()
-            .flat_map(|it| [it.1.hardware, it.0.results[0].hardware])
+            .flat_map(|it| [it.1.hardware, it.0.base_of(it.1).and_then(|it| it.hardware)])
             .max();
         let cases = chosen().map(|it| it.1.case).collect();
         Finding::new(

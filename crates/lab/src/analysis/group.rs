@@ -7,7 +7,7 @@ use serde::Serialize;
 use super::Measured;
 use crate::reading::Better;
 use crate::stats::ratio::{self, CONFIDENCE, Estimate};
-use crate::store::{CaseState, Hardware, Series};
+use crate::store::{CaseState, Hardware, Outline, Series};
 
 /// The role of a load generator. Its CPU is no part of the cost.
 const CLIENT: &str = "client";
@@ -50,13 +50,15 @@ pub struct Outcome {
     pub site: Option<String>,
     /// The metric's geometric mean; or, if a run is not above zero, its plain mean with no interval.
     pub mean: Option<Estimate>,
-    /// That against the baseline's.
+    /// The variant of its group that it is compared with: the baseline, unless the plan names another.
+    pub against: Option<String>,
+    /// Its mean against that variant's.
     pub comparison: Option<Comparison>,
     /// Each host's CPU.
     pub cpu: Vec<HostCpu>,
     /// The seconds of CPU that all hosts but the clients spent on a unit of work.
     pub cost: Option<Estimate>,
-    /// That against the baseline's.
+    /// That against the other variant's.
     pub cost_comparison: Option<Comparison>,
     /// Whether a client had no CPU to spare, and was the busiest host.
     pub client_bound: bool,
@@ -114,7 +116,7 @@ pub enum Difference {
 
 /// By workload, and otherwise in the order of their first cases. Those of which nothing could be
 /// run are left out.
-pub(super) fn all(measured: &[Measured], baseline: &str, metric: Option<&str>) -> Vec<Group> {
+pub(super) fn all(measured: &[Measured], outline: &Outline, metric: Option<&str>) -> Vec<Group> {
     let (mut places, mut workloads) = (HashMap::new(), HashMap::new());
     let mut members: Vec<Vec<&Measured>> = Vec::new();
     for member in measured {
@@ -132,8 +134,8 @@ pub(super) fn all(measured: &[Measured], baseline: &str, metric: Option<&str>) -
     });
     members.sort_by_cached_key(|it| workloads[&it[0].0.case.workload]);
     let group = |mut members: Vec<&Measured>| {
-        members.sort_by_key(|it| it.0.case.variant != baseline);
-        Group::of(&members, baseline, metric)
+        members.sort_by_key(|it| it.0.case.variant != outline.baseline);
+        Group::of(&members, outline, metric)
     };
     members.into_iter().map(group).collect()
 }
@@ -160,7 +162,7 @@ pub(super) fn correct(groups: &mut [Group]) -> usize {
 }
 
 impl Group {
-    fn of(members: &[&Measured], baseline: &str, chosen: Option<&str>) -> Self {
+    fn of(members: &[&Measured], outline: &Outline, chosen: Option<&str>) -> Self {
         let case = &members[0].0.case;
         let metric = chosen.or(case.metric.as_deref());
         let unit = members
@@ -171,10 +173,13 @@ impl Group {
         let better = stated.or(unit.and_then(Better::of_unit));
         let work = unit.and_then(work_of);
         let mut results = Vec::from_iter(members.iter().map(|it| Outcome::of(it, unit, work)));
-        if let [base, others @ ..] = &mut results[..]
-            && base.variant == baseline
-        {
-            for it in others {
+        for at in 0..results.len() {
+            let wanted = outline.against(&results[at].variant);
+            let base = results.iter().position(|it| it.variant == wanted);
+            if let Some([base, it]) =
+                base.and_then(|base| results.get_disjoint_mut([base, at]).ok())
+            {
+                it.against = Some(base.variant.clone());
                 let is_final = base.state == CaseState::Done && it.state == CaseState::Done;
                 it.comparison = Comparison::of(&base.values, &it.values, better, is_final);
                 it.cost_comparison =
@@ -190,6 +195,18 @@ impl Group {
             work: work.map(str::to_owned),
             results,
         }
+    }
+
+    /// The result that `result` is compared with.
+    pub fn base_of(&self, result: &Outcome) -> Option<&Outcome> {
+        let against = result.against.as_ref()?;
+        self.results.iter().find(|it| it.variant == *against)
+    }
+
+    /// Whether `result` is compared with a case that has all its runs.
+    pub fn has_final_base(&self, result: &Outcome) -> bool {
+        self.base_of(result)
+            .is_some_and(|it| it.state == CaseState::Done)
     }
 
     /// What a difference is called: a rate or a time is faster or slower.
@@ -270,6 +287,7 @@ impl Outcome {
             hardware: series.hardware,
             site: series.site.clone(),
             mean: ratio::mean(&values).or_else(plain),
+            against: None,
             comparison: None,
             cost: ratio::mean(&costs),
             cost_comparison: None,

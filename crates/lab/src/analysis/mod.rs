@@ -126,7 +126,7 @@ impl Analysis {
             metric_names(store, &measured)?,
         );
         let hardware = measured.iter().filter_map(|it| it.1.hardware).max();
-        let mut groups = group::all(&measured, &campaign.outline.baseline, metric);
+        let mut groups = group::all(&measured, &campaign.outline, metric);
         counts.comparisons = group::correct(&mut groups);
         let scale = campaign.outline.scale.as_deref();
         let scaling = scale.map_or(Vec::new(), |scale| scaling::curves(&groups, scale));
@@ -134,12 +134,7 @@ impl Analysis {
             schema: 1,
             hardware,
             confidence: CONFIDENCE,
-            findings: findings::all(
-                &groups,
-                &scaling,
-                &campaign.outline.baseline,
-                counts.comparisons,
-            ),
+            findings: findings::all(&groups, &scaling, counts.comparisons),
             verdict: Verdict::of(store, &campaign, None)?,
             unmeasured: unmeasured::all(&cases),
             notes: notes(&measured, &groups),

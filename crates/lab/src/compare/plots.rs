@@ -20,7 +20,7 @@ pub struct Series<'a> {
     pub name: &'a str,
     /// Its runs.
     pub sample: &'a Sample,
-    /// Its shift function against the first series, which has none.
+    /// Its shift function against another series. The first has none.
     pub shift: &'a [Quantile],
 }
 

@@ -63,7 +63,7 @@ pub fn csv(analysis: &Analysis) -> io::Result<Vec<u8>> {
         .flat_map(|it| &it.cpu);
     let hosts = BTreeSet::from_iter(cpus.map(|it| &it.host));
     let fixed = "campaign name case workload variant state hardware runs metric unit mean mean_low \
-        mean_high ratio ratio_low ratio_high p_value difference survives client_bound work cost \
+        mean_high against ratio ratio_low ratio_high p_value difference survives client_bound work cost \
         cost_low cost_high";
     let header = (fixed.split(' ').map(str::to_owned))
         .chain(names.iter().map(|it| format!("parameter[{it}]")))
@@ -94,6 +94,7 @@ pub fn csv(analysis: &Analysis) -> io::Result<Vec<u8>> {
                 cell(group.unit.as_ref()),
             ];
             row.extend(three(result.mean));
+            row.push(cell(result.against.as_ref()));
             row.extend(three(result.comparison.map(|it| it.ratio)));
             row.extend(judgement(result.comparison));
             row.extend([result.client_bound.to_string(), cell(group.work.as_ref())]);

@@ -5,6 +5,7 @@ use std::collections::HashSet;
 use skvm_display::plot::{Figure, Line, Panel, Role, Scale, Shape};
 
 use super::sheet::{measure, varying, workloads};
+use super::words::bases;
 use crate::analysis::{Analysis, Curve, Group, Outcome, label};
 use crate::stats::ratio::Estimate;
 use crate::store::Hardware;
@@ -29,27 +30,31 @@ pub(super) fn whole(analysis: &Analysis) -> Option<Figure> {
     );
     figure(
         title,
-        analysis.hardware,
+        &analysis.groups,
         shown.flat_map(|it| rows(analysis, it)).collect(),
     )
 }
 
 /// The plot of `groups`, which are of one workload.
 pub(super) fn of_workload(analysis: &Analysis, groups: &[Group]) -> Option<Figure> {
-    let hardware = groups
-        .iter()
-        .flat_map(|it| &it.results)
-        .filter_map(|it| it.hardware)
-        .max();
     figure(
         analysis.campaign.name.clone(),
-        hardware,
+        groups,
         rows(analysis, groups),
     )
 }
 
-fn figure(title: String, hardware: Option<Hardware>, rows: Rows) -> Option<Figure> {
-    let title = labelled(&title, hardware == Some(Hardware::Emulated));
+fn figure(title: String, groups: &[Group], rows: Rows) -> Option<Figure> {
+    let has = |hardware| {
+        groups
+            .iter()
+            .flat_map(|it| &it.results)
+            .any(|it| it.hardware == Some(hardware))
+    };
+    let title = match (has(Hardware::Emulated), has(Hardware::Real)) {
+        (true, true) => format!("{title} (partly emulated: that part says nothing about hardware)"),
+        (is_emulated, _) => labelled(&title, is_emulated),
+    };
     (!rows.is_empty()).then_some(Figure { title, rows })
 }
 
@@ -176,7 +181,7 @@ fn comparison(palette: &Palette, all: &[Group]) -> Option<(u32, Vec<Panel>)> {
     let panel = Panel {
         title,
         x_label: match has_ratios {
-            true => format!("times that of {}", palette.baseline),
+            true => format!("times that of {}", bases(all)),
             false => first.unit.clone().unwrap_or_default(),
         },
         x_ticks: places().map(|(x, group)| (x, name(group))).collect(),

@@ -19,11 +19,11 @@ pub fn of_runs(
     runs: &[Histogram],
     is_emulated: bool,
 ) -> Result<Option<String>, Error> {
-    let figure = figure(labelled(title, is_emulated), &[("", runs)]);
+    let figure = figure(labelled(title, is_emulated), &[("", None, runs)]);
     Ok(figure.map(|it| it.svg()).transpose()?)
 }
 
-/// Each variant's distribution, and its shift from the first, which is the baseline if that has any.
+/// Each variant's distribution, and its shift from the one that it is compared with, or else the first.
 pub(super) fn of_group(store: &Store, group: &Group) -> Result<Option<Figure>, Error> {
     let results = Vec::from_iter(group.results.iter().filter(|it| it.has_histogram));
     let mut title = format!("{} {}", group.workload, label(&group.parameters))
@@ -41,7 +41,7 @@ pub(super) fn of_group(store: &Store, group: &Group) -> Result<Option<Figure>, E
         results
             .iter()
             .zip(&runs)
-            .map(|(it, runs)| (it.variant.as_str(), &runs[..])),
+            .map(|(it, runs)| (it.variant.as_str(), it.against.as_deref(), &runs[..])),
     );
     let is_emulated = results
         .iter()
@@ -49,27 +49,37 @@ pub(super) fn of_group(store: &Store, group: &Group) -> Result<Option<Figure>, E
     Ok(figure(labelled(&title, is_emulated), &sides))
 }
 
-/// There is none of samples in different units.
-fn figure(title: String, sides: &[(&str, &[Histogram])]) -> Option<Figure> {
+/// Each side has its name, and that of its base. There is none of samples in different units.
+fn figure(title: String, sides: &[(&str, Option<&str>, &[Histogram])]) -> Option<Figure> {
     let mut units = sides
         .iter()
-        .flat_map(|it| it.1)
+        .flat_map(|it| it.2)
         .map(|it| it.unit.as_deref());
     let unit = units.next().filter(|first| units.all(|it| it == *first))?;
     let samples = Vec::from_iter(
         sides
             .iter()
-            .filter_map(|(name, runs)| Some((*name, Sample::new(*runs)?))),
+            .filter_map(|&(name, base, runs)| Some((name, base, Sample::new(runs)?))),
     );
-    let ((_, first), others) = samples.split_first()?;
+    let (first, others) = samples.split_first()?;
     let mut settings = Settings::default();
     settings.confidence = 1.0 - (1.0 - settings.confidence) / others.len().max(1) as f64;
-    let mut shifts = vec![Vec::new()];
-    shifts.extend(others.iter().map(|it| shift(first, &it.1, &settings)));
+    let mut shifts = vec![(first.0.to_owned(), Vec::new())];
+    shifts.extend(others.iter().map(|(name, base, sample)| {
+        let base = samples
+            .iter()
+            .find(|it| Some(it.0) == *base)
+            .unwrap_or(first);
+        let name = match base.0 == first.0 {
+            true => (*name).to_owned(),
+            false => format!("{name} (shift from {})", base.0),
+        };
+        (name, shift(&base.2, sample, &settings))
+    }));
     let series = samples
         .iter()
         .zip(&shifts)
-        .map(|((name, sample), shift)| Series {
+        .map(|((.., sample), (name, shift))| Series {
             name,
             sample,
             shift,

@@ -122,6 +122,10 @@ impl Sheet {
         add("ratio", "number", &|_, it| {
             Some(rounded(it.comparison?.ratio.value))
         });
+        let bases = BTreeSet::from_iter(results.iter().filter_map(|it| it.1.against.as_ref()));
+        if bases.len() > 1 {
+            add("against", "parameter", &|_, it| it.against.clone());
+        }
         add("interval", "number", &|_, it| {
             interval(it.comparison?.ratio)
         });
@@ -188,7 +192,7 @@ fn result(group: &Group, result: &Outcome) -> String {
     let judged = match (result.state, result.comparison) {
         (CaseState::Done, None) => None,
         (CaseState::Done, Some(comparison)) => Some(match comparison.difference {
-            None if group.results[0].state == CaseState::Done => "too few runs".to_owned(),
+            None if group.has_final_base(result) => "too few runs".to_owned(),
             None => "pending".to_owned(),
             Some(it) if comparison.survives || it == Difference::Unclear => {
                 group.word(it).to_owned()

@@ -1,9 +1,11 @@
 //! The phrases that the terminal and the pages share.
 
+use std::collections::BTreeSet;
+
 use skvm_display::calendar;
 use skvm_display::text::count;
 
-use crate::analysis::{Analysis, HostBrief};
+use crate::analysis::{Analysis, Group, HostBrief};
 use crate::store::{Campaign, CampaignState, Hardware};
 
 /// As `2030-12-31 23:59 UTC`.
@@ -79,6 +81,27 @@ pub fn hardware(analysis: &Analysis) -> Option<&'static str> {
     })
 }
 
+/// What the variants of `groups` are compared with, as `none`, or `none (for pti) or default (for ssbd)`.
+pub(super) fn bases(groups: &[Group]) -> String {
+    let mut bases = Vec::<(&str, BTreeSet<&str>)>::new();
+    for result in groups.iter().flat_map(|it| &it.results) {
+        let Some(base) = result.against.as_deref() else {
+            continue;
+        };
+        match bases.iter_mut().find(|it| it.0 == base) {
+            Some(known) => _ = known.1.insert(&result.variant),
+            None => bases.push((base, BTreeSet::from([&*result.variant]))),
+        }
+    }
+    if let [(only, _)] = bases[..] {
+        return only.to_owned();
+    }
+    let each = bases
+        .into_iter()
+        .map(|(base, its)| format!("{base} (for {})", Vec::from_iter(its).join(", ")));
+    Vec::from_iter(each).join(" or ")
+}
+
 /// How to read the tables.
 pub fn method(analysis: &Analysis) -> String {
     let mut text = format!(
@@ -89,7 +112,7 @@ pub fn method(analysis: &Analysis) -> String {
     if results().any(|it| it.comparison.is_some()) {
         text += &format!(
             " A ratio is a variant's mean over that of {}.",
-            analysis.campaign.outline.baseline
+            bases(&analysis.groups)
         );
     }
     if analysis.counts.comparisons > 1 {

@@ -111,6 +111,14 @@ pub struct Outline {
     pub verdict: Option<BTreeMap<String, String>>,
 }
 
+impl Outline {
+    /// The variant that `variant` is compared with.
+    pub fn against(&self, variant: &str) -> &str {
+        let own = self.verdict.as_ref().and_then(|it| it.get(variant));
+        own.unwrap_or(&self.baseline)
+    }
+}
+
 /// A campaign that is yet to be stored.
 #[derive(Clone, Debug, Default)]
 pub struct NewCampaign {

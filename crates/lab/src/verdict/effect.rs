@@ -113,7 +113,7 @@ impl Effect {
         (effect.exposes).extend(theirs.difference(&ours).map(|&it| it.to_owned()));
         for ((name, is), (_, was)) in own.traits().into_iter().zip(other.traits()) {
             let differs = is.zip(was).filter(|(is, was)| is != was);
-            (effect.changes).extend(differs.map(|(is, was)| format!("{name} {is}, not {was}")));
+            (effect.changes).extend(differs.map(|(is, was)| format!("{name} from {was} to {is}")));
         }
         if !reworded.is_empty() {
             (effect.changes).push(format!(

@@ -1,5 +1,6 @@
 //! For each mitigation: what it protects here, what it costs, and whether a deadline was met.
 
+mod deadline;
 mod effect;
 mod expect;
 mod table;
@@ -11,6 +12,7 @@ use serde::Serialize;
 use self::effect::Setting;
 pub use self::effect::{Effect, OWN_PROCESSES, Protection};
 pub use self::expect::Expectation;
+use crate::reading::Histogram;
 use crate::stats::ratio::CONFIDENCE;
 use crate::stats::shift::{self, Quantile, Sample, Settings};
 use crate::store::{self, Campaign, CaseState, Hardware, RunState, Store, StoredCase};
@@ -75,11 +77,14 @@ pub struct Cost {
     pub samples: u64,
     /// How many at least came after the deadline. Null unless it is a test of latency.
     pub late: Option<f64>,
+    /// How many at most did. It is more if the deadline lies among the overflows.
+    pub late_at_most: Option<f64>,
 }
 
 /// A case, with what its runs found.
 struct Measured<'a> {
     stored: &'a StoredCase,
+    histograms: Vec<Histogram>,
     sample: Sample,
     unit: String,
     setting: Setting,
@@ -93,9 +98,9 @@ impl Verdict {
         campaign: &Campaign,
         deadline_us: Option<f64>,
     ) -> Result<Option<Self>, store::Error> {
-        let Some(references) = &campaign.outline.verdict else {
+        if campaign.outline.verdict.is_none() {
             return Ok(None);
-        };
+        }
         let planned = campaign
             .outline
             .values
@@ -110,12 +115,10 @@ impl Verdict {
         let mut groups: Vec<(Mitigation, Vec<_>)> = Vec::new();
         for own in &measured {
             let case = &own.stored.case;
-            let wanted = references
-                .get(&case.variant)
-                .unwrap_or(&campaign.outline.baseline);
+            let wanted = campaign.outline.against(&case.variant);
             let other = measured.iter().find(|it| {
                 let like = &it.stored.case;
-                (&like.variant, &like.workload, &like.parameters, &it.unit)
+                (&*like.variant, &like.workload, &like.parameters, &it.unit)
                     == (wanted, &case.workload, &case.parameters, &own.unit)
                     && like.variant != case.variant
             });
@@ -221,6 +224,7 @@ impl<'a> Measured<'a> {
             .and_then(|it| serde_json::from_str(&it.facts).ok());
         Ok(Some(Self {
             stored,
+            histograms,
             sample,
             unit: unit.unwrap_or_default(),
             hardware: run.hardware,
@@ -277,22 +281,10 @@ impl<'a> Measured<'a> {
             let alike = cases.iter().filter(|it| it.case.workload == case.workload);
             BTreeSet::from_iter(alike.map(|it| it.case.parameters.get(name))).len() > 1
         });
-        let per_microsecond = match self.unit.as_str() {
-            _ if !case
-                .metric
-                .as_ref()
-                .is_some_and(|it| it.starts_with("latency_")) =>
-            {
-                None
-            }
-            "ns" => Some(1e3),
-            "us" => Some(1.0),
-            "ms" => Some(1e-3),
-            _ => None,
-        };
-        let deadline = deadline_us
-            .zip(per_microsecond)
-            .map(|(us, factor)| us * factor);
+        let is_latency = (case.metric.as_ref()).is_some_and(|it| it.starts_with("latency_"));
+        let late = deadline_us
+            .filter(|_| is_latency)
+            .and_then(|us| deadline::late(&self.histograms, &self.unit, us));
         Cost {
             case: self.stored.id,
             workload: case.workload.clone(),
@@ -302,7 +294,8 @@ impl<'a> Measured<'a> {
             tail: points[1],
             max: self.sample.extent.max,
             samples: self.sample.extent.samples,
-            late: deadline.map(|it| ranks.samples() - ranks.at_most(it)),
+            late: late.map(|it| it.0),
+            late_at_most: late.map(|it| it.1),
         }
     }
 }

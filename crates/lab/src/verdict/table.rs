@@ -17,15 +17,20 @@ const HEADER: [&str; 7] = ["CASE", "MEDIAN", "COST", "TAIL", "COST", "MAX", "DEA
 
 impl Verdict {
     fn method(&self) -> String {
-        let deadline = self
-            .deadline_us
-            .map(|it| format!(" The deadline is {}.", quantity(it, "us")));
         format!(
             "A cost is the shift from the other variant. A ? marks one that is not clear: its \
-             interval includes zero, or there are no repeats. A mitigation's intervals hold together at {}%.{}",
-            100.0 * self.confidence,
-            deadline.unwrap_or_default()
+             interval includes zero, or there are no repeats. A mitigation's intervals hold together at {}%.",
+            100.0 * self.confidence
         )
+    }
+
+    fn header(&self) -> [String; 7] {
+        let mut header = HEADER.map(str::to_owned);
+        header[6].extend(
+            self.deadline_us
+                .map(|it| format!(" of {}", quantity(it, "us"))),
+        );
+        header
     }
 
     /// The table and what explains it, as a part of a page.
@@ -33,7 +38,7 @@ impl Verdict {
         let parts = self.mitigations.iter().map(|it| {
             let reasons = it.effect.protects.iter().filter_map(|it| {
                 Some(format!(
-                    "Without it, {} ({}): {}",
+                    "{} ({}), if left open: {}",
                     it.name,
                     it.severity?,
                     it.reason.as_ref()?
@@ -43,8 +48,16 @@ impl Verdict {
                 let hints = [2, 4].into_iter().zip([&cost.median, &cost.tail]);
                 let mut cells = cost
                     .cells()
-                    .map(|text| json!({ "text": text, "interval": null }));
-                hints.for_each(|(at, point)| cells[at]["interval"] = json!(cost.interval(point)));
+                    .map(|text| json!({ "text": text, "interval": null, "tone": "" }));
+                for (at, point) in hints {
+                    cells[at]["interval"] = json!(cost.interval(point));
+                    cells[at]["tone"] = json!(if point.is_clear() { "clear" } else { "" });
+                }
+                cells[6]["tone"] =
+                    json!(
+                        cost.late
+                            .map_or("", |it| if it > 0.0 { "missed" } else { "met" })
+                    );
                 cells
             });
             json!({
@@ -54,8 +67,7 @@ impl Verdict {
                 "rows": Vec::from_iter(rows),
             })
         });
-        let context =
-            json!({ "header": HEADER, "parts": Vec::from_iter(parts), "method": self.method() });
+        let context = json!({ "header": self.header(), "parts": Vec::from_iter(parts), "method": self.method() });
         page::render(include_str!("verdict.html"), context)
     }
 }
@@ -68,15 +80,16 @@ impl fmt::Display for Verdict {
             .iter()
             .flat_map(|it| &it.costs)
             .map(Cost::cells);
-        let rows = Vec::from_iter([HEADER.map(str::to_owned)].into_iter().chain(costs));
+        let rows = Vec::from_iter([self.header()].into_iter().chain(costs));
         let table = align(&rows);
         let mut rows = table.lines().map(|row| format!("  {row}"));
         let mut lines = Vec::from_iter(rows.next());
         for it in &self.mitigations {
-            lines.push(wrap(&it.title(), WIDTH).join("\n"));
+            lines.push(format!("\n{}", wrap(&it.title(), WIDTH).join("\n")));
             lines.push(format!("  {}", wrap(&it.summary(), WIDTH - 2).join("\n  ")));
             lines.extend(rows.by_ref().take(it.costs.len()));
         }
+        lines.push(String::new());
         lines.extend(wrap(&self.method(), WIDTH));
         f.write_str(&lines.join("\n"))
     }
@@ -87,7 +100,7 @@ impl Mitigation {
         let against = self.against.as_ref().map(|it| format!(" against {it}"));
         let place = match (self.hardware, &self.host) {
             (Hardware::Emulated, _) => ", emulated: this says nothing about hardware".to_owned(),
-            (_, Some(host)) => format!(", on {host}"),
+            (_, Some(host)) => format!(", on the machine {host}"),
             (_, None) => String::new(),
         };
         printable(&format!(
@@ -170,10 +183,11 @@ impl Cost {
             Some(_) if point.low == Some(0.0) && point.high == Some(0.0) => "0".to_owned(),
             Some(diff) => self.signed(diff) + if point.is_clear() { "" } else { " ?" },
         };
-        let deadline = match self.late {
+        let deadline = match self.late.zip(self.late_at_most) {
             None => "-".to_owned(),
-            Some(0.0) => "met".to_owned(),
-            Some(late) => format!("missed {late} of {}", self.samples),
+            Some((0.0, _)) => "met".to_owned(),
+            Some((late, most)) if late == most => format!("missed {late} of {}", self.samples),
+            Some((late, most)) => format!("missed {late} to {most} of {}", self.samples),
         };
         [
             format!("{}{}", self.workload, String::from_iter(parameters)),

@@ -88,16 +88,21 @@ pub fn noisy(random: &mut fastrand::Rng, truth: f64, noise: f64, runs: usize) ->
 
 /// Stores a campaign that is done. Its baseline is `software`, and `cores` counts its cores.
 pub fn store(store: &mut Store, name: &str, cases: &[MadeUp]) -> i64 {
+    let outline = Outline {
+        title: "Made-up figures, for a test".to_owned(),
+        baseline: "software".to_owned(),
+        scale: Some("cores".to_owned()),
+        ..Outline::default()
+    };
+    store_as(store, name, outline, cases)
+}
+
+pub fn store_as(store: &mut Store, name: &str, outline: Outline, cases: &[MadeUp]) -> i64 {
     let campaign = NewCampaign {
         name: name.to_owned(),
         plan: Some(("made-up".to_owned(), "title = \"<Made up>\"\n".to_owned())),
         digest: name.to_owned(),
-        outline: Outline {
-            title: "Made-up figures, for a test".to_owned(),
-            baseline: "software".to_owned(),
-            scale: Some("cores".to_owned()),
-            ..Outline::default()
-        },
+        outline,
     };
     let stored = store.write(|writer| {
         let campaign = writer.add_campaign(&campaign)?;

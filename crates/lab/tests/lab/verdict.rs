@@ -5,7 +5,8 @@ use std::collections::BTreeMap;
 use skvm_host::facts::{CommandLine, Fact, Facts};
 use skvm_host::mask::CpuMask;
 use skvm_host::mitigation::Vulnerability;
-use skvm_lab::store::{CaseState, Hardware, RunHost, Store};
+use skvm_lab::analysis::Analysis;
+use skvm_lab::store::{CaseState, Hardware, Outline, RunHost, Store};
 use skvm_lab::verdict::{Expectation, OWN_PROCESSES, Verdict};
 
 use crate::made_up::{self, MadeUp, case};
@@ -38,14 +39,21 @@ fn measured(variant: &str, first: u32, facts: &Facts) -> MadeUp {
     made_up
 }
 
+fn outline() -> Outline {
+    Outline {
+        baseline: "none".to_owned(),
+        verdict: Some(BTreeMap::from([("ssbd".into(), "default".into())])),
+        ..Outline::default()
+    }
+}
+
 fn verdict(cases: &[MadeUp]) -> Verdict {
     let folder = tempfile::tempdir().unwrap();
     let mut store = Store::create(&folder.path().join("lab.db")).unwrap();
     let id = made_up::store(&mut store, "costs", cases);
     let mut campaign = store.campaign(id).unwrap();
     assert!(Verdict::of(&store, &campaign, None).unwrap().is_none());
-    campaign.outline.baseline = "none".to_owned();
-    campaign.outline.verdict = Some(BTreeMap::from([("ssbd".into(), "default".into())]));
+    campaign.outline = outline();
     Verdict::of(&store, &campaign, Some(110.0))
         .unwrap()
         .unwrap()
@@ -112,7 +120,7 @@ fn a_variant_that_changes_nothing_and_an_emulated_one_are_called_so() {
         shown.contains("pti against none\n  Changes nothing on this CPU"),
         "{shown}"
     );
-    assert!(shown.contains("says nothing about hardware\n  Changes kernel 7.1, not 6.1."));
+    assert!(shown.contains("says nothing about hardware\n  Changes kernel from 6.1 to 7.1."));
 }
 
 #[test]
@@ -157,4 +165,52 @@ fn only_facts_that_show_a_variant_confirm_it() {
             "{expectation:?}"
         );
     }
+}
+
+#[test]
+fn overflows_miss_a_deadline_at_their_limit_and_may_miss_one_beyond() {
+    for (limit, max, words) in [
+        (110.0, 900.0, "missed 120 of 15120"),
+        (101.0, 900.0, "missed 3 to 120 of 15120"),
+        (101.0, 105.0, " met\n"),
+    ] {
+        let overflowing = measured("none", 1, &Facts::default()).each_run(|run| {
+            let histogram = run.reading.histogram.as_mut().unwrap();
+            (histogram.overflows, histogram.limit, histogram.max) = (40, Some(limit), max);
+        });
+        let shown = verdict(&[overflowing]).to_string();
+        assert!(shown.contains(words), "{shown}");
+    }
+}
+
+#[test]
+fn the_tables_and_findings_set_each_variant_against_the_same_one_as_the_verdict() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut store = Store::create(&folder.path().join("lab.db")).unwrap();
+    let cases = [
+        ("host", "default", 50.0),
+        ("host", "ssbd", 25.0),
+        ("guest", "none", 100.0),
+        ("guest", "default", 80.0),
+        ("guest", "ssbd", 20.0),
+    ]
+    .map(|(on, variant, rate)| {
+        case(
+            "w",
+            &format!("on={on}"),
+            variant,
+            &[rate - 0.1, rate, rate + 0.1],
+        )
+    });
+    let id = made_up::store_as(&mut store, "costs", outline(), &cases);
+    let analysis = Analysis::of(&store, id).unwrap();
+    let findings = Vec::from_iter(analysis.findings.iter().map(|it| &*it.text));
+    assert_eq!(
+        findings,
+        [
+            "w: default is slower than none where on is guest (1 of 2 cases), with 0.800 times its rate.",
+            "w: ssbd is slower than default in both cases, with 0.250 to 0.500 times its rate.",
+        ]
+    );
+    assert!(analysis.to_string().contains("AGAINST"));
 }

@@ -214,6 +214,6 @@ fn isolation_smt_and_numa_are_switched_in_a_guest_that_has_them() {
     assert_eq!(bench.endings(), ["done"; 2]);
     assert_eq!(
         mitigation(verdict, "smt-off")["changes"][0],
-        "SMT off, not on"
+        "SMT from on to off"
     );
 }
