@@ -9,7 +9,7 @@ mod tables;
 mod units;
 mod words;
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 use serde::Serialize;
 
@@ -99,6 +99,9 @@ pub struct Comparison {
     pub cases: Vec<Pair>,
     /// There is none without a gate.
     pub gate: Option<Ruling>,
+    /// The parameters that all of several cases have alike, which their names leave out.
+    #[serde(skip)]
+    common: BTreeMap<String, String>,
 }
 
 impl Comparison {
@@ -124,8 +127,18 @@ impl Comparison {
             fault: Some("it has no such case".to_owned()),
             ..Entry::default()
         };
+        let common = common(&matches);
         let cases = (matches.into_iter())
-            .map(|(case, sides)| Pair::of(case, sides.map(|it| it.unwrap_or_else(missing)), &each))
+            .map(|(case, sides)| {
+                let mut own = case.clone();
+                own.parameters.retain(|name, _| !common.contains_key(name));
+                Pair::of(
+                    side::label(&own),
+                    case,
+                    sides.map(|it| it.unwrap_or_else(missing)),
+                    &each,
+                )
+            })
             .collect::<Result<Vec<_>, _>>()?;
         let only = cases.first().filter(|_| cases.len() == 1);
         let has_nothing = |pair: &Pair| {
@@ -149,8 +162,22 @@ impl Comparison {
             quantiles: only.map(|pair| pair.quantiles.clone()).unwrap_or_default(),
             gate: gate.transpose()?,
             cases,
+            common,
         })
     }
+}
+
+fn common<T>(matches: &[(Case, T)]) -> BTreeMap<String, String> {
+    let [first, _, ..] = matches else {
+        return BTreeMap::new();
+    };
+    let mut common = first.0.parameters.clone();
+    common.retain(|name, value| {
+        matches
+            .iter()
+            .all(|it| it.0.parameters.get(name) == Some(value))
+    });
+    common
 }
 
 /// Two single cases match whatever they are, and so do two single variants.

@@ -41,8 +41,7 @@ impl Comparison {
         }
         if !is_single {
             let (tables, plot) = ([self.case_rows()], self.figure().svg()?);
-            let overview =
-                json!({ "name": "Cases", "findings": [], "tables": tables, "plot": plot });
+            let overview = json!({ "name": "Cases", "is_overview": true, "findings": [], "tables": tables, "plot": plot });
             sections.insert(0, overview);
         }
         let context = json!({

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::Serialize;
 use skvm_display::text::printable;
 
-use super::side::{Entry, label};
+use super::side::Entry;
 use super::{Error, Options, units, words};
 use crate::reading::{Better, Reading};
 use crate::stats::ratio::{self, Estimate};
@@ -38,7 +38,7 @@ pub struct Pair {
     pub notes: Vec<String>,
     /// Whether both sides skipped it.
     pub skipped: bool,
-    /// Whether an emulated guest took part.
+    /// Whether its figures are from an emulated guest.
     pub emulated: bool,
     #[serde(skip)]
     pub(super) distributions: Option<[Sample; 2]>,
@@ -75,25 +75,36 @@ pub struct Ratio {
 
 impl Pair {
     /// `options` has the confidence of this pair alone.
-    pub(super) fn of(case: Case, mut sides: [Entry; 2], options: &Options) -> Result<Self, Error> {
+    pub(super) fn of(
+        name: String,
+        case: Case,
+        mut sides: [Entry; 2],
+        options: &Options,
+    ) -> Result<Self, Error> {
         let readings = sides.each_mut().map(|side| &mut side.readings[..]);
         let mut notes = units::unify(readings, options.is_one_unit)?;
         let [a, b] = sides.each_ref().map(|side| &side.readings[..]);
         let histograms = [a, b].map(|runs| runs.iter().filter_map(|run| run.histogram.as_ref()));
         let unit = histograms[0].clone().find_map(|it| it.unit.clone());
         let [first, second] = histograms.map(Sample::new);
+        // A case that one side lacks gives no figure, so nothing needs to be said of its figures.
+        let is_compared = !a.is_empty() && !b.is_empty();
+        if is_compared {
+            notes.extend(words::unlike([a, b], [first.is_some(), second.is_some()]));
+        }
         let distributions = first.zip(second).map(<[_; 2]>::from);
         let mut faults = Vec::new();
         for (letter, side) in ["A", "B"].into_iter().zip(&sides) {
             faults.extend(side.fault.iter().map(|why| format!("{letter}: {why}")));
-            let own = BTreeSet::from_iter(side.readings.iter().flat_map(|run| &run.notes));
+            let own = side.readings.iter().filter(|_| is_compared);
+            let own = BTreeSet::from_iter(own.flat_map(|run| &run.notes));
             notes.extend(
                 own.into_iter()
                     .map(|it| format!("{letter}: {}", printable(it))),
             );
         }
         let mut pair = Self {
-            name: label(&case),
+            name,
             unit: unit.filter(|it| !it.is_empty()),
             quantiles: (distributions.as_ref())
                 .map(|[a, b]| shift::shift(a, b, &options.settings))
@@ -111,7 +122,7 @@ impl Pair {
             faults,
             notes,
             skipped: sides.iter().all(|side| side.is_skipped),
-            emulated: sides.iter().any(|side| side.is_emulated),
+            emulated: is_compared && sides.iter().any(|side| side.is_emulated),
             distributions,
             patchy: patchy(a.iter().chain(b)),
             case,

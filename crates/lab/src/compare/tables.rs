@@ -9,6 +9,7 @@ use skvm_display::text::{count, printable, wrap};
 
 use super::words::{self, figure, shifted, signed};
 use super::{Comparison, Pair, Ratio};
+use crate::analysis::label;
 use crate::stats::shift;
 
 const WIDTH: usize = 100;
@@ -107,14 +108,18 @@ impl Comparison {
     }
 
     /// What was compared, and how surely.
-    pub fn heading(&self) -> [String; 3] {
+    pub fn heading(&self) -> Vec<String> {
         let runs = |of: fn(&Pair) -> usize| count(self.cases.iter().map(of).sum(), "run");
         let (confidence, seed) = (figure(100.0 * self.confidence), self.seed);
-        [
+        let mut lines = vec![
             format!("A: {} ({})", self.a, runs(|it| it.runs.a)),
             format!("B: {} ({})", self.b, runs(|it| it.runs.b)),
             format!("Intervals: {confidence}%, corrected for their number; seed {seed}."),
-        ]
+        ];
+        if !self.common.is_empty() {
+            lines.insert(2, format!("All cases: {}", printable(&label(&self.common))));
+        }
+        lines
     }
 
     /// Each fault, and each note once.

@@ -1,11 +1,14 @@
 //! A comparison in sentences.
 
-use skvm_display::number::rounded;
+use skvm_display::number::{quantity, rounded};
 use skvm_display::text::printable;
 
 use super::{Both, Pair, Ratio};
-use crate::reading::Better;
+use crate::reading::{Better, Reading};
 use crate::stats::shift::{self, Extent, Limit, Quantile};
+
+/// From here on, a time is easier to read in a larger unit.
+const LONG: f64 = 1e5;
 
 /// A figure with three digits, and no zeros after the point that add nothing.
 pub fn figure(value: f64) -> String {
@@ -93,10 +96,13 @@ pub fn findings(pair: &Pair) -> Vec<String> {
     let mut findings = Vec::new();
     if let Some(samples) = pair.samples {
         let unit = pair.unit.as_deref().map_or(String::new(), printable);
-        let amount = |value: f64| format!("{} {unit}", figure(value)).trim_end().to_owned();
+        let amount = |value: f64| match value >= LONG && ["ns", "us"].contains(&&*unit) {
+            true => quantity(value, &unit),
+            false => format!("{} {unit}", figure(value)).trim_end().to_owned(),
+        };
         findings.extend(pair.quantile(0.5).map(|it| medians(it, amount)));
         findings.push(maxima(samples, amount));
-        findings.extend(shape(&pair.quantiles));
+        findings.extend(shape(&pair.quantiles, samples));
     }
     let is_told = |it: &Ratio| pair.samples.is_some() && is_of_samples(&it.name);
     if let Some(metric) = pair.headline().filter(|it| !is_told(it)) {
@@ -148,7 +154,7 @@ fn change(a: f64, b: f64) -> String {
 }
 
 /// Where B differs, and whether the shift grows with the latency.
-fn shape(points: &[Quantile]) -> Option<String> {
+fn shape(points: &[Quantile], samples: Both<Extent>) -> Option<String> {
     let judged = Vec::from_iter(
         points
             .iter()
@@ -171,7 +177,8 @@ fn shape(points: &[Quantile]) -> Option<String> {
         clause("lower", |_, high| high < 0.0),
     ];
     let clauses = Vec::from_iter(clauses.into_iter().flatten());
-    let grows = judged.iter().all(|it| it.2 >= 0.0) && last.1 > first.2;
+    let grows =
+        judged.iter().all(|it| it.2 >= 0.0) && last.1 > first.2 && samples.b.max >= samples.a.max;
     Some(match (clauses.is_empty(), grows) {
         (true, _) => "There is no clear difference at any quantile.".to_owned(),
         (_, true) => format!(
@@ -180,6 +187,20 @@ fn shape(points: &[Quantile]) -> Option<String> {
         ),
         _ => format!("B is {}.", clauses.join("; and ")),
     })
+}
+
+/// Where two sides that have runs were not measured alike.
+pub fn unlike(sides: [&[Reading]; 2], has_samples: [bool; 2]) -> Vec<String> {
+    let [a, b] = sides.map(|runs| printable(&runs[0].tool));
+    let tools = (a != b)
+        .then(|| format!("A is from {a} and B from {b}, which may not measure the same thing."));
+    let is_summary = |at: usize| {
+        let is_latency = sides[at][0].headline.as_deref() == Some("latency_max");
+        !has_samples[at] && (is_latency || has_samples[1 - at])
+    };
+    let summaries = (0..2).zip(["A", "B"]).filter(|it| is_summary(it.0));
+    let summaries = summaries.map(|(_, side)| format!("{side} has no histogram, so quantiles cannot be compared; cyclictest writes one with -h."));
+    tools.into_iter().chain(summaries).collect()
 }
 
 /// What limits the trust in a pair's figures.

@@ -261,3 +261,37 @@ fn any_samples_can_be_drawn() {
         assert!(plot.svg().unwrap().contains("max "), "{list}");
     }
 }
+
+#[test]
+fn an_emulated_case_of_one_side_labels_no_figure_and_names_leave_out_what_all_share() {
+    let guest = case("w", "on=guest smt=on", "a", &[1.0, 2.0])
+        .each_run(|run| run.hardware = Hardware::Emulated);
+    let host = |variant| case("w", "on=host smt=on", variant, &[1.0, 2.0]);
+    let [a, b] = stored(&[&[guest, host("a"), host("b")]], ["1@a", "1@b"]);
+    let comparison = compare(&a, &b, &[]).unwrap();
+    assert_eq!(comparison.cases[1].name, "w on=host");
+    let shown = comparison.to_string();
+    assert!(
+        shown.contains("All cases: smt=on") && !shown.contains("emulated"),
+        "{shown}"
+    );
+}
+
+#[test]
+fn sides_from_two_tools_or_without_a_histogram_are_called_so() {
+    let summary =
+        text("T: 0 ( 1234) P:95 I:1000 C:   1000 Min:      4 Act:    5 Avg:    6 Max:      90\n");
+    let histogram = text(include_str!("import/outputs/oslat.txt"));
+    let notes = compare(&summary, &histogram, &[])
+        .unwrap()
+        .remarks()
+        .concat();
+    assert!(
+        notes.contains("A is from cyclictest and B from oslat"),
+        "{notes}"
+    );
+    assert!(
+        notes.contains("A has no histogram") && !notes.contains("B has no"),
+        "{notes}"
+    );
+}
