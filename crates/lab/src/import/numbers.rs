@@ -15,10 +15,22 @@ pub fn read(text: &str) -> Result<Vec<Reading>, Fault> {
                 .trim_matches('"')
                 .trim()
         });
+        let is_comment =
+            |it: &str| it.starts_with("```") || (it.starts_with('#') && !is_failed_sample(it));
         (1..)
             .zip(cells)
-            .filter(|(_, it)| !it.is_empty() && (!it.starts_with('#') || is_failed_sample(it)))
+            .filter(move |(_, it)| !it.is_empty() && !is_comment(it))
     };
+    let is_figures = |it: &str| sample(it).is_some() || has_several_parts(it);
+    let mut body = lines().skip_while(|it| it.0 <= TITLE_LINES && !is_figures(it.1));
+    if body.clone().all(|it| is_figures(it.1))
+        && let Some((place, line)) = body.find(|it| sample(it.1).is_none())
+    {
+        return Err(Fault::Bad(format!(
+            "line {place}, {}, has several columns, or a separator of thousands; keep one plain number a line",
+            quoted(line)
+        )));
+    }
     let Some(titles) = lines()
         .take(TITLE_LINES + 1)
         .position(|(_, it)| sample(it).is_some() || is_failed_sample(it))
@@ -85,7 +97,7 @@ pub fn read(text: &str) -> Result<Vec<Reading>, Fault> {
     let above = lines()
         .take(titles)
         .last()
-        .filter(|it| it.1.ends_with(|c: char| c.is_ascii_digit()));
+        .filter(|it| it.1.starts_with(char::is_numeric) || it.1.ends_with(char::is_numeric));
     reading.notes.extend(
         above.map(|(place, line)| format!("line {place}, {}, is taken for a title", quoted(line))),
     );
@@ -136,6 +148,13 @@ fn sample(line: &str) -> Option<(f64, Option<&str>)> {
             Some((value, Some(unit_of_time(unit).or(other)?)))
         }
     }
+}
+
+/// Such as `1,234.5`, which may be one number or two columns.
+fn has_several_parts(line: &str) -> bool {
+    let is_number = |it: &str| scan::number(&it.replace('.', "")).is_some();
+    let mut separators = [',', ';', '\t', ' '].into_iter();
+    separators.any(|it| line.contains(it) && line.split(it).all(is_number))
 }
 
 /// As in `latency_ns` or `Latency (µs)`.

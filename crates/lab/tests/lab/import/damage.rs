@@ -3,7 +3,7 @@
 use skvm_lab::import;
 use skvm_lab::reading::{Reading, Value};
 
-use super::{outputs, runs};
+use super::{output, outputs, refusal, runs};
 
 /// These have no last line that shows their end, so without some whole lines they are a shorter run.
 const OPEN_ENDED: [&str; 12] = [
@@ -154,5 +154,19 @@ fn no_damage_causes_a_panic_or_a_number_that_is_not_finite() {
                 assert!(bins.is_sorted_by(|a, b| a.0 <= b.0), "{name}: {bins:?}");
             }
         }
+    }
+}
+
+#[test]
+fn an_mpstat_file_that_is_cut_within_a_line_is_refused() {
+    let text = output("mpstat.txt");
+    // In the second interval's row for all CPUs, after a figure and within its last; and in a later row.
+    for end in [
+        "all   89.55    0.00",
+        "0.00    0.00    0.00    1.0",
+        "0   92.08    0.00",
+    ] {
+        let cut = &text[..text.find(end).unwrap() + end.len()];
+        assert!(refusal(cut).contains("mpstat output is cut short"), "{cut}");
     }
 }

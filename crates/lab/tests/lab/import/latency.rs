@@ -122,3 +122,25 @@ fn numbers_become_a_histogram() {
         "ms",
     );
 }
+
+#[test]
+fn no_sample_of_a_list_is_dropped_unsaid() {
+    for text in [
+        "1,234.5\n999\n998\n",
+        "us\n999\n1.234,5\n1 234\n",
+        "cycle,us\n1,2.5\n2,3.5\n",
+    ] {
+        assert!(
+            refusal(text).contains("several columns, or a separator"),
+            "{text}"
+        );
+    }
+    for first in ["１２", "12 or so"] {
+        let notes = only(&format!("{first}\n13\n14\n")).notes;
+        assert!(
+            notes.iter().any(|it| it.contains("taken for a title")),
+            "{first}"
+        );
+    }
+    assert_eq!(only("```text\n13\n14\n```\n"), only("13\n14\n"));
+}

@@ -34,10 +34,12 @@ fn each_format_has_an_output_and_claims_no_other() {
             "{format}"
         );
         for (name, text) in outputs.iter().filter(|it| !it.0.starts_with(format)) {
-            assert_eq!(
-                import::read_as(format, text.as_bytes()),
-                Err(Error::NoResult(format)),
-                "{name}"
+            let error = import::read_as(format, text.as_bytes()).unwrap_err();
+            // Seen as a list, a bare histogram is a table.
+            let is_table = error.to_string().contains("has several columns");
+            assert!(
+                error == Error::NoResult(format) || is_table,
+                "{name}: {error}"
             );
         }
     }
