@@ -1,8 +1,8 @@
-//! Rebooting a remote machine into a variant, and never this one.
+//! Rebooting a remote machine into a variant.
 
-use std::fs::{self, Permissions};
+mod refusals;
+
 use std::net::TcpListener;
-use std::os::unix::fs::PermissionsExt;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
@@ -11,80 +11,10 @@ use skvm_rig::guest::Spec;
 use skvm_rig::guest::kernel::Kernel;
 use skvm_rig::tether::tether;
 
-use crate::bench::{Bench, RATE};
+use crate::bench::Bench;
 
-const PLAN: &str = r#"
-[run]
-min_repeats = 1
-max_repeats = 1
-warmup_seconds = 0
-[values]
-kind = ""
-[[host]]
-name = "target"
-kind = "{{ kind }}"
-kernel_args = "skvm_test=1"
-reboot = {}
-[[workload]]
-name = "w"
-command = "echo rate 1"
-"#;
 const SSH: &str =
     "-F /dev/null -o UserKnownHostsFile=known_hosts -o HostKeyAlias=machine -i user_key -l root";
-
-#[test]
-fn the_machine_that_the_lab_runs_on_is_never_rebooted_whatever_it_is_called() {
-    let bench = Bench::new(&format!("{PLAN}{RATE}"));
-    let script = |name: &str, text: &str| {
-        bench.write(name, text);
-        fs::set_permissions(bench.path(name), Permissions::from_mode(0o755)).unwrap();
-    };
-    for folder in ["stubs", "boot/grub"] {
-        fs::create_dir_all(bench.path(folder)).unwrap();
-    }
-    bench.write("boot/grub/grub.cfg", "load_env\nsource custom.cfg\n");
-    let release = rustix::system::uname()
-        .release()
-        .to_string_lossy()
-        .into_owned();
-    bench.write(&format!("boot/vmlinuz-{release}"), "");
-    script("stubs/ssh", include_str!("ssh.sh"));
-    for tool in [
-        "reboot",
-        "systemctl",
-        "grub-editenv",
-        "grub-probe",
-        "grub-mkrelpath",
-    ] {
-        script(
-            &format!("stubs/{tool}"),
-            "#!/bin/sh\necho \"$0\" >>\"$BENCH/calls\"\n",
-        );
-    }
-    let boot = bench.path("boot").display().to_string();
-    bench.write(
-        "hosts.ini",
-        format!("[target]\nelsewhere.invalid skvm_boot_dir={boot} skvm_boot_seconds=1\n"),
-    );
-    let path = format!(
-        "PATH={}:{}",
-        bench.path("stubs").display(),
-        std::env::var("PATH").unwrap()
-    );
-    for arguments in [
-        &["-i", "hosts.ini", "--allow-reboot"][..],
-        &["--set", "kind=local"],
-    ] {
-        Bench::finish(bench.command(&[&path], &[&["plan.toml"], arguments].concat())).with(3);
-        let [ending] = bench.endings().try_into().unwrap();
-        assert!(
-            ending.starts_with("skipped: ") && ending.contains("never rebooted"),
-            "{ending}"
-        );
-        assert_eq!(bench.read("calls"), "");
-        assert_eq!(fs::read_dir(bench.path("boot/grub")).unwrap().count(), 1);
-    }
-}
 
 /// An emulated machine with GRUB and sshd, whose network is one port on loopback.
 struct Machine {
