@@ -44,12 +44,21 @@ pub fn print(outlook: &Outlook, json: bool) -> Result<(), Failure> {
         [] => String::new(),
         names => format!(" on {}", printable(&names.join(" and "))),
     };
+    let span = |least: String, most: String| match least == most {
+        true => least,
+        false => format!("{least} to {most}"),
+    };
     output::print(format_args!(
-        "{table}\n\n{} to run{groups}, and {skipped} to skip. At {} to {} runs each, that takes {} to {}.",
+        "{table}\n\n{} to run{groups}, and {skipped} to skip. With {} of each, that takes {}.",
         count(outlook.cases.len() - skipped, "case"),
-        outlook.min_repeats,
-        outlook.max_repeats,
-        duration(outlook.min_seconds),
-        duration(outlook.max_seconds),
+        span(
+            outlook.min_repeats.to_string(),
+            outlook.max_repeats.to_string()
+        ) + if outlook.max_repeats == 1 {
+            " run"
+        } else {
+            " runs"
+        },
+        span(duration(outlook.min_seconds), duration(outlook.max_seconds)),
     ))
 }
