@@ -131,6 +131,10 @@ fn bad_input_is_named_and_leaves_the_files_as_they_were() {
             SIGN.replace("-o image", "-o keys/signing.key"),
             "one of the inputs",
         ),
+        (
+            SIGN.replace("-o image", "-o keys/machine.keys"),
+            "names a key file",
+        ),
         (format!("{SIGN} --memory 2"), "raise --memory"),
         (
             format!("{SIGN} --memory 4 --initrd /dev/zero"),

@@ -1,7 +1,7 @@
 //! The signer's key, and the keys that a machine's firmware hands to the core.
 
-use std::fs::{self, OpenOptions};
-use std::io::Write;
+use std::fs::{self, File, OpenOptions};
+use std::io::{Read, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
@@ -57,6 +57,14 @@ pub fn parse_signing(path: &Path, bytes: &[u8]) -> Result<Ed25519KeyPair, Failur
                 path.display()
             ))
         })
+}
+
+pub fn is_key_file(path: &Path) -> bool {
+    let mut magic = [0; SIGNING_MAGIC.len()];
+    // Opening a pipe would wait for a writer.
+    path.is_file()
+        && File::open(path).is_ok_and(|mut file| file.read_exact(&mut magic).is_ok())
+        && [SIGNING_MAGIC, MACHINE_MAGIC].contains(&magic.as_slice())
 }
 
 fn random() -> Result<[u8; 32], Failure> {

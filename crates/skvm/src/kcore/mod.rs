@@ -117,6 +117,11 @@ impl Sign {
                 "--output names one of the inputs; choose another file",
             ));
         }
+        if keys::is_key_file(&self.output) {
+            return Err(Failure::usage(
+                "--output names a key file, which cannot be made again; choose another file",
+            ));
+        }
         replace(&self.output, &image).map_err(|error| {
             Failure::failed(format!("cannot write {}: {error}", self.output.display()))
         })
