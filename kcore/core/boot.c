@@ -1,9 +1,13 @@
 #include "boot.h"
 
 #include "memory.h"
+#include "pci.h"
 #include "smmu.h"
 #include "trusted/crypto.h"
 #include "trusted/hw.h"
+
+#define IMAGE_MAGIC_AT (HOST_KERNEL_AT + 56)
+#define IMAGE_MAGIC 0x644d5241
 
 /*@ predicate only_host_below(integer end) = \forall integer p; is_frame(p) ==>
     owner[p] == CORE || owner[p] == HOST && p < end;
@@ -81,6 +85,10 @@ i64 boot_machine(i64 tree)
 
 	if (memory_end == NONE)
 		return BAD_TREE;
+	if (memory_end <= HOST_KERNEL_AT / PAGE || hw_read32(IMAGE_MAGIC_AT) != IMAGE_MAGIC)
+		return NO_KERNEL;
+	if (pci_has_bridge())
+		return HAS_BRIDGE;
 	if (!crypto_init())
 		return NO_KEYS;
 	crypto_random(HOST);

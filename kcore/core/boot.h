@@ -4,7 +4,7 @@
 
 #include "tree.h"
 
-enum boot_result { BOOTED, BAD_TREE, NO_KEYS };
+enum boot_result { BOOTED, BAD_TREE, NO_KEYS, HAS_BRIDGE, NO_KERNEL };
 
 /*@ // The first CPU starts as the lock's holder.
   requires locked;

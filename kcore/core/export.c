@@ -2,9 +2,6 @@
 
 #include "trusted/hw.h"
 
-/* In a vCPU's record, the guest's clock follows the registers. */
-#define CLOCK_WORD WORDS
-
 i64 export_freeze(i64 vm)
 {
 	if (!vm_in_phase(vm, RUNNING) || !vm_at_rest(vm) || !vms[vm].exportable || vms[vm].device != NONE)
@@ -53,11 +50,12 @@ static i64 can_export(i64 vm, i64 record, i64 p)
 /* The cipher works in the core's own buffers, where the host cannot race with it. */
 /*@ requires is_ram(p);
   assigns plain_box;
+  ensures \forall integer j; is_word(j) ==> plain[j] == ram[p][j];
 */
 static void read_frame(i64 p)
 {
 	hw_flush_cache(p, 1);
-	/*@ loop invariant 0 <= i <= PAGE_WORDS;
+	/*@ loop invariant 0 <= i <= PAGE_WORDS && \forall integer j; 0 <= j < i ==> plain[j] == ram[p][j];
 	  loop assigns i, plain_box; */
 	for (i64 i = 0; i < PAGE_WORDS; i++)
 		plain[i] = ram[p][i];
@@ -65,13 +63,16 @@ static void read_frame(i64 p)
 
 /*@ requires is_vm(vm) && is_vcpu(c);
   assigns plain_box, outside;
+  ensures is_vcpus_text{Pre, Post}(vm, c);
 */
 static void read_vcpu(i64 vm, i64 c)
 {
 	/*@ loop invariant 0 <= i <= PAGE_WORDS;
+	  loop invariant \forall integer j; 0 <= j < i ==> plain[j] == (j < WORDS ? REG(j) : 0);
 	  loop assigns i, plain_box; */
 	for (i64 i = 0; i < PAGE_WORDS; i++)
 		plain[i] = i < WORDS ? REG(i) : 0;
+	plain[IDENTITY_WORD] = crypto_identity(vm);
 	plain[CLOCK_WORD] = hw_counter() - clock_offset[vm];
 }
 
@@ -93,6 +94,7 @@ static void write_frame(i64 p, i64 secret)
   requires record < FRAMES ==> target[vm][record] != NONE;
   assigns plain_box, outside;
   ensures \result == flag_of(vm, record);
+  ensures is_text{Pre, Post}(vm, record);
 */
 static i64 read_record(i64 vm, i64 record)
 {
@@ -155,20 +157,38 @@ static void import_frame(i64 vm, i64 f, i64 p, i64 flag)
 }
 
 /*@ requires core_ok && in_phase(vm, IMPORTING) && is_vcpu(c) && 0 <= flag <= 1;
+  requires from_record(vm, FRAMES + c, flag, IDENTITY_WORD, plain[IDENTITY_WORD]);
   assigns MACHINES, outside;
   ensures core_ok;
   ensures imports_vcpu{Pre, Post}(vm, c, flag);
+  ensures takes_text{Pre, Post}(vm, c);
 */
 static void import_vcpu(i64 vm, i64 c, i64 flag)
 {
-	/*@ loop invariant 0 <= i <= WORDS;
+	/*@ loop invariant 0 <= i <= WORDS && \forall integer j; 0 <= j < i ==> REG(j) == plain[j];
 	  loop assigns i, vcpus[vm][c]; */
 	for (i64 i = 0; i < WORDS; i++)
 		REG(i) = plain[i];
+	crypto_adopt(vm, plain[IDENTITY_WORD]);
 	clock_offset[vm] = hw_counter() - plain[CLOCK_WORD];
 	power[vm][c] = flag ? READY : OFF;
 	if (c == VCPUS - 1)
 		vms[vm].phase = RUNNING;
+}
+
+/*@ requires core_ok && may_import(vm, record, p, flag) && is_opened(vm, record, flag);
+  assigns PAGES, ram_box, MACHINES;
+  ensures core_ok;
+  ensures record < FRAMES ==> imports_frame{Pre, Post}(vm, record, p, flag);
+  ensures record >= FRAMES ==> imports_vcpu{Pre, Post}(vm, record - FRAMES, flag);
+  ensures record >= FRAMES ==> takes_text{Pre, Post}(vm, record - FRAMES);
+*/
+static void import_text(i64 vm, i64 record, i64 p, i64 flag)
+{
+	if (record < FRAMES)
+		import_frame(vm, record, p, flag);
+	else
+		import_vcpu(vm, record - FRAMES, flag);
 }
 
 i64 import_record(i64 vm, i64 record, i64 p, i64 flag)
@@ -181,12 +201,6 @@ i64 import_record(i64 vm, i64 record, i64 p, i64 flag)
 		sealed[i] = ram[p][i];
 	if (!crypto_open(vm, record, flag))
 		return KCORE_FORGED;
-	if (record < FRAMES) {
-		import_frame(vm, record, p, flag);
-		//@ assert imports_frame{Pre, Here}(vm, record, p, flag);
-	} else {
-		import_vcpu(vm, record - FRAMES, flag);
-		//@ assert imports_vcpu{Pre, Here}(vm, record - FRAMES, flag);
-	}
+	import_text(vm, record, p, flag);
 	return KCORE_OK;
 }

@@ -40,6 +40,16 @@
       same_pages{A, B} && same_ram_but{A, B}(p, 1) && same_vcpus{A, B} && same_streams{A, B} &&
       \forall integer i; is_word(i) ==> NOW(ram[p][i] == sealed[i] && from_cipher(sealed[i])));
 
+  // What is sealed is the VM's own frame, or its own vCPU, clock and identity, under the right label.
+  predicate is_vcpus_text{A, B}(integer vm, integer c) =
+    (\forall integer i; is_word(i) && i != CLOCK_WORD ==>
+      NOW(plain[i]) == WAS(i < WORDS ? REG(i) : i == IDENTITY_WORD ? identity_of(outside, vm) : 0)) &&
+    \exists integer world; NOW(plain[CLOCK_WORD]) == (u64)(counter(world) - WAS(clock_offset[vm]));
+  predicate is_text{A, B}(integer vm, integer record) = record >= FRAMES ? is_vcpus_text{A, B}(vm, record - FRAMES) :
+    \forall integer i; is_word(i) ==> NOW(plain[i]) == WAS(ram[target[vm][record]][i]);
+  predicate seals_own{A, B}(integer vm, integer record, integer flag) =
+    is_text{A, B}(vm, record) && \forall integer i; is_word(i) ==> NOW(seals(vm, record, flag, i, plain[i], sealed[i]));
+
   predicate restores{A, B}(integer vm, integer result) =
     GUARDED(in_phase(vm, LOADING) && vms[vm].device == NONE && owns_nothing(vm),
       vm_becomes{A, B}(vm, IMPORTING, 1, WAS(vms[vm].cursor), NONE) && only_books_change{A, B});
@@ -59,6 +69,14 @@
     WAS(may_import(vm, record, p, flag)) && forged{A, B}(result) ||
     GUARDED(may_import(vm, record, p, flag),
       (record < FRAMES ? imports_frame{A, B}(vm, record, p, flag) : imports_vcpu{A, B}(vm, record - FRAMES, flag)));
+
+  predicate is_opened(integer vm, integer record, integer flag) =
+    \forall integer i; is_word(i) ==> from_record(vm, record, flag, i, plain[i]);
+  predicate takes_text{A, B}(integer vm, integer c) =
+    same_siblings{A, B}(vm, c) && NOW(clock_offset[vm] == (u64)(counter(outside) - plain[CLOCK_WORD])) &&
+    \forall integer i; 0 <= i < WORDS ==> NOW(REG(i) == plain[i]);
+  predicate takes_record{A, B}(integer vm, integer record, integer flag) =
+    is_opened{B}(vm, record, flag) && (record >= FRAMES ==> takes_text{A, B}(vm, record - FRAMES));
 */
 
 /*@ requires core_ok;
@@ -81,6 +99,7 @@ i64 export_thaw(i64 vm);
   ensures core_ok;
   ensures exports{Pre, Post}(vm, record, p, \result);
   ensures \result >= 0 ==> \forall integer i; 0 <= i < 2 ==> from_cipher(token[i]);
+  ensures \result >= 0 ==> seals_own{Pre, Post}(vm, record, \result);
 */
 i64 export_record(i64 vm, i64 record, i64 p);
 
@@ -95,6 +114,7 @@ i64 import_begin(i64 vm);
   assigns PAGES, ram_box, MACHINES, BUFFERS;
   ensures core_ok;
   ensures imports{Pre, Post}(vm, record, p, flag, \result);
+  ensures \result == KCORE_OK ==> takes_record{Pre, Post}(vm, record, flag);
 */
 i64 import_record(i64 vm, i64 record, i64 p, i64 flag);
 

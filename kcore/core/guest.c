@@ -3,8 +3,6 @@
 #include "pci.h"
 #include "trusted/crypto.h"
 
-#define TRNG_BITS 192
-
 /*@ assigns reply_box;
   ensures \result == exit && reply[0] == x && reply[1] == y && reply[2] == z;
 */
@@ -27,6 +25,7 @@ static u64 read_operand(i64 vm, i64 c, u64 n)
 
 /*@ requires is_vm(vm) && is_vcpu(c);
   assigns vcpus[vm][c];
+  ensures BECOMES(after_skip(vm, c, i));
 */
 static void skip_instruction(i64 vm, i64 c)
 {
@@ -36,6 +35,8 @@ static void skip_instruction(i64 vm, i64 c)
 /*@ requires is_vm(vm) && is_vcpu(c) && aborted(vm, c);
   assigns vcpus[vm][c], reply_box;
   ensures shows{Pre, Post}(vm, c, \result) && \result != KCORE_EXIT_CPU_ON;
+  ensures \result == \old(abort_exit(SYNDROME, FAULT_FRAME(REG(R_FAULT_IPA))));
+  ensures \let exit = \result; BECOMES(after_abort(vm, c, exit, i));
 */
 static i64 on_abort(i64 vm, i64 c)
 {
@@ -62,6 +63,7 @@ static i64 on_abort(i64 vm, i64 c)
 /*@ requires is_vm(vm) && is_vcpu(c) && trapped(vm, c, CLASS_SYSTEM_REGISTER);
   assigns vcpus[vm][c], reply_box;
   ensures shows{Pre, Post}(vm, c, \result) && \result != KCORE_EXIT_CPU_ON;
+  ensures returns{Pre, Post}(vm, c, \result);
 */
 static i64 on_system_register(i64 vm, i64 c)
 {
@@ -79,6 +81,7 @@ static i64 on_system_register(i64 vm, i64 c)
 /*@ requires is_vm(vm) && is_vcpu(c) && trapped(vm, c, CLASS_WAIT);
   assigns vcpus[vm][c], reply_box;
   ensures shows{Pre, Post}(vm, c, \result) && \result != KCORE_EXIT_CPU_ON;
+  ensures returns{Pre, Post}(vm, c, \result);
 */
 static i64 on_wait(i64 vm, i64 c)
 {
@@ -97,7 +100,7 @@ static i64 on_wait(i64 vm, i64 c)
   ensures shows{Pre, Post}(vm, c, \result) && \result != KCORE_EXIT_CPU_ON;
   ensures grants_on_request{Pre, Post}(vm, c);
   ensures same_maps{Pre, Post};
-  ensures \result == RESUME ==> REG(0) == (u64)(RAM_FRAME <= \old(REG(1)) < FRAMES ? KCORE_OK : KCORE_REFUSED);
+  ensures returns{Pre, Post}(vm, c, \result);
 */
 static i64 on_share(i64 vm, i64 c)
 {
@@ -124,6 +127,8 @@ static i64 on_share(i64 vm, i64 c)
   ensures core_ok;
   ensures shows{Pre, Post}(vm, c, \result);
   ensures starts_on_request{Pre, Post}(vm, c, \result);
+  ensures returns{Pre, Post}(vm, c, \result);
+  ensures starts_clean{Pre, Post}(vm, c, \result);
 */
 static i64 on_cpu_on(i64 vm, i64 c)
 {
@@ -133,34 +138,43 @@ static i64 on_cpu_on(i64 vm, i64 c)
 		REG(0) = other >= VCPUS ? PSCI_INVALID : PSCI_ALREADY_ON;
 		return leave(RESUME, 0, 0, 0);
 	}
+	REG(0) = 0;
 	vcpu_reset(vm, (i64)other, REG(2), REG(3));
 	power[vm][other] = READY;
-	REG(0) = 0;
 	return leave(KCORE_EXIT_CPU_ON, other, 0, 0);
 }
 
+/*@ assigns \nothing;
+  ensures \result == low_bits(word, n);
+*/
+static u64 keep_bits(u64 word, i64 n)
+{
+	return n >= 64 ? word : n <= 0 ? 0 : word & ((1UL << n) - 1);
+}
+
 /* Entropy must not come from the host. The lowest 64 bits go to x3, and the highest to x1. */
-/*@ requires is_vm(vm) && is_vcpu(c);
+/*@ requires is_vm(vm) && is_vcpu(c) && REG(0) == TRNG_RND64;
   assigns vcpus[vm][c], token_box, outside;
+  ensures \result == \old(quiet_result(vm, c));
+  ensures BECOMES(quiet_word(vm, c, i));
 */
 static u64 give_random(i64 vm, i64 c)
 {
-	u64 bits = REG(1);
-
-	if (bits == 0 || bits > TRNG_BITS)
+	if (REG(1) == 0 || REG(1) > TRNG_BITS)
 		return PSCI_INVALID;
+	i64 bits = (i64)REG(1);
+
 	crypto_random(vm);
-	/*@ loop invariant 0 <= i <= 3;
-	  loop assigns i, bits, vcpus[vm][c]; */
-	for (i64 i = 0; i < 3; i++) {
-		REG(3 - i) = bits >= 64 ? token[i] : token[i] & ((1UL << bits) - 1);
-		bits -= bits >= 64 ? 64 : bits;
-	}
+	REG(3) = keep_bits(token[0], bits);
+	REG(2) = keep_bits(token[1], bits - 64);
+	REG(1) = keep_bits(token[2], bits - 128);
 	return 0;
 }
 
-/*@ requires is_vm(vm) && is_vcpu(c);
+/*@ requires is_vm(vm) && is_vcpu(c) && REG(0) == KCORE_GUEST_DISK_KEY;
   assigns vcpus[vm][c], token_box, outside;
+  ensures \result == \old(quiet_result(vm, c));
+  ensures BECOMES(quiet_word(vm, c, i));
 */
 static u64 give_disk_key(i64 vm, i64 c)
 {
@@ -175,6 +189,8 @@ static u64 give_disk_key(i64 vm, i64 c)
 /* The guest names the place where it expects the device, so the host cannot put a fake there. */
 /*@ requires core_ok && is_vm(vm);
   assigns outside;
+  ensures \result == (u64)KCORE_REFUSED ||
+    vms[vm].device != NONE && f == (u64)vms[vm].bar_home && is_devices_answer(vms[vm].device, \result);
 */
 static u64 accept_device(i64 vm, u64 f)
 {
@@ -186,8 +202,10 @@ static u64 accept_device(i64 vm, u64 f)
 }
 
 /* The calls that the host never hears of. */
-/*@ requires core_ok && is_vm(vm) && is_vcpu(c);
+/*@ requires core_ok && is_vm(vm) && is_vcpu(c) && trapped(vm, c, CLASS_HVC);
   assigns vcpus[vm][c], token_box, outside;
+  ensures \old(ASKS_DEVICE) ? is_devices_answer(vms[vm].device, \result) : \result == \old(quiet_result(vm, c));
+  ensures BECOMES(quiet_word(vm, c, i));
 */
 static u64 serve_quietly(i64 vm, i64 c)
 {
@@ -214,9 +232,10 @@ static u64 serve_quietly(i64 vm, i64 c)
 	}
 }
 
-/*@ requires core_ok && is_vm(vm) && is_vcpu(c) && trapped(vm, c, CLASS_HVC);
+/*@ requires core_ok && is_vm(vm) && is_vcpu(c) && trapped(vm, c, CLASS_HVC) && !IS_SHARE && REG(0) != PSCI_CPU_ON;
   assigns vcpus[vm][c], reply_box, token_box, outside;
   ensures shows{Pre, Post}(vm, c, \result) && \result != KCORE_EXIT_CPU_ON;
+  ensures returns{Pre, Post}(vm, c, \result);
 */
 static i64 on_call(i64 vm, i64 c)
 {
@@ -238,8 +257,10 @@ static i64 on_call(i64 vm, i64 c)
 
 /* The traps that change nothing but the vCPU itself. */
 /*@ requires core_ok && is_vm(vm) && is_vcpu(c);
+  requires trapped(vm, c, CLASS_HVC) ==> !IS_SHARE && REG(0) != PSCI_CPU_ON;
   assigns vcpus[vm][c], reply_box, token_box, outside;
   ensures shows{Pre, Post}(vm, c, \result) && \result != KCORE_EXIT_CPU_ON;
+  ensures returns{Pre, Post}(vm, c, \result);
 */
 static i64 on_own_trap(i64 vm, i64 c)
 {

@@ -3,16 +3,10 @@
 #define GUEST_H
 
 #include "memory.h"
-#include "psci.h"
-#include "vcpu.h"
-
-/* In place of an exit: the guest goes on, and the host hears nothing. */
-#define RESUME 0
+#include "trap.h"
 
 #define NEVER 0xffffffffffffffffUL
 #define TIMER_ARMED 1
-#define SYSTEM_OPERAND(syndrome) FIELD(syndrome, 32, 32)
-#define WRITES_SGI1R(syndrome) (FIELD(syndrome, 0x400, 0x1000) == 0xe8c && (syndrome) % 32 == 0x16)
 
 /*@
   logic integer operand(integer vm, integer c, integer n) = n == R_ZERO ? 0 : REG(n);
@@ -63,7 +57,8 @@
 
   predicate serves{A, B}(integer vm, integer c, integer exit) =
     shows{A, B}(vm, c, exit) && grants_on_request{A, B}(vm, c) && starts_on_request{A, B}(vm, c, exit) &&
-    same_maps{A, B} && same_owners{A, B} && same_ram{A, B} && same_vms{A, B} && same_streams{A, B};
+    same_maps{A, B} && same_owners{A, B} && same_ram{A, B} && same_vms{A, B} && same_streams{A, B} &&
+    same_clocks{A, B};
 
   predicate is_busy(integer vm, integer c) = is_vm(vm) && is_vcpu(c) && power[vm][c] >= BUSY;
 */
@@ -72,6 +67,9 @@
   assigns TABLES, granted_box, power_box, vcpus_box, reply_box, token_box;
   ensures core_ok;
   ensures serves{Pre, Post}(vm, c, \result);
+  ensures returns{Pre, Post}(vm, c, \result);
+  ensures asks{Pre, Post}(vm, c, \result);
+  ensures starts_clean{Pre, Post}(vm, c, \result);
 */
 i64 guest_trap(i64 vm, i64 c);
 

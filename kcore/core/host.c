@@ -47,6 +47,8 @@ static void on_run(i64 cpu)
   ensures core_ok && REPLY_IN_REGISTERS;
   ensures host_step{Pre, Post}(\old(HOST_REG(0)), ARGUMENT(1), ARGUMENT(2), ARGUMENT(3), ARGUMENT(4),
     ARGUMENT(5), (i64)HOST_REG(0));
+  ensures hands_over{Pre, Post}(\old(HOST_REG(0)), ARGUMENT(1), ARGUMENT(2), ARGUMENT(3), ARGUMENT(4),
+    ARGUMENT(5), (i64)HOST_REG(0));
   ensures replies_token(reply_words(\old(HOST_REG(0)), (i64)HOST_REG(0)));
 */
 static void on_hypercall(i64 cpu)

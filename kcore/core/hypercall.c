@@ -4,6 +4,7 @@
   assigns ram_box, PAGES, STREAM_TABLE, MACHINES, BUFFERS;
   ensures core_ok;
   ensures host_step{Pre, Post}(id, vm, a, b, c, d, \result);
+  ensures hands_over{Pre, Post}(id, vm, a, b, c, d, \result);
   ensures \forall integer i; 0 <= i < reply_words(id, \result) ==> from_cipher(token[i]);
 */
 static i64 dispatch(u64 id, i64 vm, i64 a, i64 b, i64 c, i64 d)

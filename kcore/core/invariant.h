@@ -3,6 +3,7 @@
 #define INVARIANT_H
 
 #include "state.h"
+#include "trusted/inputs.h"
 
 /* The low bits of descriptors. They are added, not or-ed, since bit operations stall provers. */
 #define TABLE_BITS 3

@@ -81,6 +81,10 @@
 #define R_FLOAT 74 /* FPSR, FPCR and v0 to v31 */
 #define WORDS 140
 
+/* In a vCPU's record of an export, these follow the registers. */
+#define CLOCK_WORD WORDS
+#define IDENTITY_WORD (WORDS + 1)
+
 /* No exception has this class. */
 #define SYNDROME_INTERRUPT 0xfc000000
 #define PSTATE_EL1_MASKED 0x3c5

@@ -8,6 +8,7 @@
 #define HEADER 3
 #define BAR0 4
 #define BARS 6
+#define ROM 12
 #define CAPABILITIES 13
 #define CONFIG_WORDS 64
 
@@ -18,7 +19,8 @@
 #define CAPABILITY_MSIX 0x11
 
 /*@ requires is_stream(device) && 0 <= word < CONFIG_WORDS;
-  assigns outside; */
+  assigns outside;
+  ensures \result == device_word(outside, (ECAM_FRAME + device) * PAGE + word * 4); */
 static u32 get(i64 device, i64 word)
 {
 	return hw_read32((ECAM_FRAME + device) * PAGE + word * 4);
@@ -31,9 +33,20 @@ static void set(i64 device, i64 word, u32 value)
 	hw_write32((ECAM_FRAME + device) * PAGE + word * 4, value);
 }
 
+i64 pci_has_bridge(void)
+{
+	/*@ loop invariant 0 <= device <= STREAMS;
+	  loop assigns device, outside; */
+	for (i64 device = 0; device < STREAMS; device++)
+		if (get(device, IDS) != ~0U && get(device, HEADER) / 0x10000 % 128 != 0)
+			return 1;
+	return 0;
+}
+
 void pci_silence(i64 device)
 {
 	set(device, CONTROL, CONTROL_NO_INTERRUPT);
+	set(device, ROM, 0);
 	/* A message-signalled interrupt is a write to an address that the host chose. */
 	u32 at = get(device, CAPABILITIES) % 256 / 4;
 

@@ -4,6 +4,11 @@
 
 #include "invariant.h"
 
+/*@ // The host numbers a bridge's bus, so a device behind one could pass for any of bus 0.
+  assigns outside;
+*/
+i64 pci_has_bridge(void);
+
 /*@ // Stops its DMA, its interrupts and its registers.
   requires is_stream(device);
   assigns outside;
@@ -19,6 +24,7 @@ void pci_place(i64 device, i64 p);
 /*@ // Turns DMA on if the n frames from p are all of its registers. Returns its IDs, or 0.
   requires is_stream(device) && is_run(p, n);
   assigns outside;
+  ensures \result == 0 || \result == device_word(outside, (ECAM_FRAME + device) * PAGE);
 */
 u32 pci_start(i64 device, i64 p, i64 n);
 

@@ -38,8 +38,10 @@
   predicate same_power_but{A, B}(integer vm, integer vcpu) = \forall integer w, c;
     is_vm(w) && is_vcpu(c) && (w != vm || c != vcpu) ==> KEPT(power[w][c]);
   predicate same_power{A, B} = same_power_but{A, B}(NONE, NONE);
-  predicate same_regs_but{A, B}(integer vm) = \forall integer w, c, i;
-    is_vm(w) && is_vcpu(c) && 0 <= i < WORDS && w != vm ==> KEPT(vcpus[w][c].word[i]);
+  predicate same_regs_but{A, B}(integer vm) =
+    (\forall integer w; is_vm(w) && w != vm ==> KEPT(clock_offset[w])) &&
+    \forall integer w, c, i; is_vm(w) && is_vcpu(c) && 0 <= i < WORDS && w != vm ==> KEPT(vcpus[w][c].word[i]);
+  predicate same_clocks{A, B} = \forall integer w; is_vm(w) ==> KEPT(clock_offset[w]);
   predicate same_regs{A, B} = same_regs_but{A, B}(NONE);
   predicate same_vcpus{A, B} = same_power{A, B} && same_regs{A, B};
 
@@ -51,6 +53,11 @@
   predicate same_machines{A, B} = same_vms{A, B} && same_vcpus{A, B} && same_streams{A, B};
   predicate unchanged{A, B} = same_memory{A, B} && same_machines{A, B};
   predicate refused{A, B}(integer result) = result == KCORE_REFUSED && unchanged{A, B};
+
+  predicate is_reset(integer vm, integer c, integer pc, integer x0) = \forall integer i; 0 <= i < WORDS ==>
+    REG(i) == (i == 0 ? x0 : i == R_PC ? pc : i == R_PSTATE ? PSTATE_EL1_MASKED : i == R_SCTLR ? SCTLR_MMU_OFF : 0);
+  predicate same_siblings{A, B}(integer vm, integer own) =
+    \forall integer c, i; is_vcpu(c) && c != own && 0 <= i < WORDS ==> KEPT(REG(i));
 
   predicate in_phase(integer vm, integer phase) = is_vm(vm) && vms[vm].phase == phase;
   predicate at_rest(integer vm) = \forall integer c; is_vcpu(c) ==> power[vm][c] < BUSY;

@@ -21,7 +21,7 @@ static const u8 names[NAMES][NAME_BYTES] = {
 	"reg", "rng-seed", "iommu-map", "msi-map",
 };
 
-i64 tree_at, tree_strings, tree_memory_end, tree_cpus, tree_seed_at, tree_has_pcie;
+i64 tree_at, tree_strings, tree_memory_end, tree_cpus, tree_seed_at, tree_has_pcie, tree_has_map;
 
 /* Outside the largest tree there can be, every word reads as END and ignores writes. */
 /*@ requires tree_at_ok;
@@ -113,7 +113,7 @@ static void trim_memory(i64 at)
 
 /* Returns whether the property must go. */
 /*@ requires tree_at_ok && 0 <= at < TREE_BYTES && 0 <= tree_strings < 0x100000000;
-  assigns ram_box, token_box, tree_memory_end, tree_cpus, tree_seed_at, tree_has_pcie, outside; */
+  assigns ram_box, token_box, tree_memory_end, tree_cpus, tree_seed_at, tree_has_pcie, tree_has_map, outside; */
 static i64 read_property(i64 node, i64 at)
 {
 	i64 name = name_at(tree_strings + word(at + 8)), length = word(at + 4), value = at + 12;
@@ -122,6 +122,9 @@ static i64 read_property(i64 node, i64 at)
 		trim_memory(value);
 	if (node == PCIE && name == REG_NAME)
 		tree_has_pcie = word(value) == 0 && word(value + 4) == ECAM_FRAME * PAGE;
+	/* Without this, PCI's DMA goes past the SMMU. */
+	if (node == PCIE && name == IOMMU_MAP)
+		tree_has_map = 1;
 	if (name == SEED && length == SEED_BYTES) {
 		/*@ loop invariant 0 <= i <= 4;
 		  loop assigns i, token_box, outside; */
@@ -145,7 +148,8 @@ i64 tree_prepare(i64 address)
 	i64 at = word(8);
 
 	/*@ loop invariant 0 <= at && 0 <= hidden_depth <= at;
-	  loop assigns at, node, hidden_depth, has_smmu, ram_box, token_box, tree_memory_end, tree_cpus, tree_seed_at, tree_has_pcie, outside; */
+	  loop assigns at, node, hidden_depth, has_smmu, ram_box, token_box, outside,
+	    tree_memory_end, tree_cpus, tree_seed_at, tree_has_pcie, tree_has_map; */
 	while (at < TREE_BYTES && word(at) != END) {
 		u32 kind = word(at);
 		i64 n = token_bytes(at, kind);
@@ -166,7 +170,7 @@ i64 tree_prepare(i64 address)
 	}
 	if (!has_smmu || tree_seed_at <= 0 || tree_seed_at > TREE_BYTES - SEED_BYTES)
 		return NONE;
-	if (!tree_has_pcie || tree_memory_end <= CORE_END_FRAME || tree_memory_end > FRAMES)
+	if (!tree_has_pcie || !tree_has_map || tree_memory_end <= CORE_END_FRAME || tree_memory_end > FRAMES)
 		return NONE;
 	return tree_memory_end;
 }

@@ -4,8 +4,8 @@
 
 #include "invariant.h"
 
-extern i64 tree_at, tree_strings, tree_memory_end, tree_cpus, tree_seed_at, tree_has_pcie;
-#define TREE tree_at, tree_strings, tree_memory_end, tree_cpus, tree_seed_at, tree_has_pcie
+extern i64 tree_at, tree_strings, tree_memory_end, tree_cpus, tree_seed_at, tree_has_pcie, tree_has_map;
+#define TREE tree_at, tree_strings, tree_memory_end, tree_cpus, tree_seed_at, tree_has_pcie, tree_has_map
 
 #define TREE_BYTES 0x200000 /* at most */
 

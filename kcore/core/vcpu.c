@@ -1,17 +1,5 @@
 #include "vcpu.h"
 
-#define TIMER_INTERRUPT 27
-#define TIMER_MASKED 2
-#define TIMER_FIRING 5 /* enabled, not masked, and due */
-
-/* The core builds every list register itself, so the host cannot tie one to a real interrupt. */
-#define LIST_PENDING 0x4000000000000000UL
-#define LIST_GROUP_AND_PRIORITY 0x10a0000000000000UL
-#define LIST_IS_FREE(list) ((list) < LIST_PENDING)
-
-#define SIGN_EXTENDS(syndrome) FIELD(syndrome, 0x200000, 2)
-#define IS_WIDE(syndrome) FIELD(syndrome, 0x8000, 2)
-
 u64 vcpu_truncate(u64 value, u64 log2_size)
 {
 	if (log2_size == 0)
@@ -42,16 +30,24 @@ void vcpu_reset(i64 vm, i64 c, u64 pc, u64 x0)
 	REG(R_SCTLR) = SCTLR_MMU_OFF;
 }
 
-/* What the trapped load would have left in its register. */
-/*@ assigns \nothing; */
-static u64 loaded(u64 syndrome, u64 value)
+/*@ assigns \nothing;
+  ensures \result == extended(syndrome, value, all);
+*/
+static u64 extend(u64 syndrome, u64 value, u64 all)
 {
-	u64 all = vcpu_truncate(~0UL, LOG2_SIZE(syndrome));
-
-	value &= all;
 	if (SIGN_EXTENDS(syndrome) && value > all / 2)
-		value |= ~all;
-	return IS_WIDE(syndrome) ? value : value % 0x100000000;
+		value += ALL_ONES - all;
+	return vcpu_truncate(value, IS_WIDE(syndrome) ? 3 : 2);
+}
+
+/*@ assigns \nothing;
+  ensures \result == loaded(syndrome, value);
+*/
+static u64 load(u64 syndrome, u64 value)
+{
+	u64 size = LOG2_SIZE(syndrome);
+
+	return extend(syndrome, vcpu_truncate(value, size), vcpu_truncate(ALL_ONES, size));
 }
 
 void vcpu_answer(i64 vm, i64 c, u64 value, u64 interrupts)
@@ -59,56 +55,54 @@ void vcpu_answer(i64 vm, i64 c, u64 value, u64 interrupts)
 	u64 awaited = REG(R_AWAITED), syndrome = REG(R_SYNDROME);
 
 	if (0 < awaited && awaited <= R_ZERO)
-		REG(awaited - 1) = CLASS(syndrome) == CLASS_DATA_ABORT ? loaded(syndrome, value) : value;
+		REG(awaited - 1) = CLASS(syndrome) == CLASS_DATA_ABORT ? load(syndrome, value) : value;
 	REG(R_AWAITED) = 0;
 	REG(R_PENDING) |= interrupts;
 }
 
-/* The list register that holds an interrupt, or else a free one, or else NONE. */
-/*@ requires is_vm(vm) && is_vcpu(c);
-  assigns \nothing;
-  ensures NONE <= \result < LISTS;
+/*@ assigns \nothing;
+  ensures \result == slot(w, x, y, z, n) && NONE <= \result < LISTS;
 */
-static i64 list_for(i64 vm, i64 c, u64 interrupt)
+static i64 list_for(u64 w, u64 x, u64 y, u64 z, u64 n)
 {
-	i64 found = NONE;
-
-	/*@ loop invariant 0 <= i <= LISTS && NONE <= found < LISTS;
-	  loop assigns i, found; */
-	for (i64 i = 0; i < LISTS; i++) {
-		if (LIST_IS_FREE(REG(R_LIST + i)))
-			found = i;
-		else if (REG(R_LIST + i) % 64 == interrupt)
-			return i;
-	}
-	return found;
+	return LIST_HOLDS(w, n) ? 0 : LIST_HOLDS(x, n) ? 1 : LIST_HOLDS(y, n) ? 2 : LIST_HOLDS(z, n) ? 3 :
+	       LIST_IS_FREE(z) ? 3 : LIST_IS_FREE(y) ? 2 : LIST_IS_FREE(x) ? 1 : LIST_IS_FREE(w) ? 0 : NONE;
 }
 
-/*@ requires is_vm(vm) && is_vcpu(c) && interrupt < 64;
-  assigns vcpus[vm][c];
-  ensures \forall integer i; 0 <= i < R_LIST ==> REG(i) == \old(REG(i));
+/*@ requires n < 64;
+  assigns \nothing;
+  ensures \result == listed(list, n);
 */
-static void deliver(i64 vm, i64 c, u64 interrupt)
+static u64 make_pending(u64 list, u64 n)
 {
-	i64 i = list_for(vm, c, interrupt);
+	return LIST_PENDING | (LIST_IS_FREE(list) ? LIST_GROUP_AND_PRIORITY + n : list);
+}
 
-	if (i == NONE)
-		return;
-	u64 list = REG(R_LIST + i);
-
-	REG(R_LIST + i) = LIST_PENDING | (LIST_IS_FREE(list) ? LIST_GROUP_AND_PRIORITY + interrupt : list);
-	REG(R_PENDING) &= ~(1UL << interrupt);
+/*@ requires is_vm(vm) && is_vcpu(c) && 0 <= s < LISTS && n < 64;
+  assigns vcpus[vm][c];
+  ensures BECOMES(i == R_LIST + s ? listed(REG(i), n) : i == R_PENDING ? without(REG(i), n) : REG(i));
+*/
+static void deliver(i64 vm, i64 c, i64 s, u64 n)
+{
+	REG(R_LIST + s) = make_pending(REG(R_LIST + s), n);
+	REG(R_PENDING) -= 1UL << n;
 }
 
 void vcpu_prepare(i64 vm, i64 c)
 {
 	u64 waiting = REG(R_PENDING);
 
-	/*@ loop invariant \forall integer i; 0 <= i < R_LIST ==> REG(i) == \at(REG(i), Pre);
-	  loop assigns interrupt, waiting, vcpus[vm][c]; */
-	for (u64 interrupt = 0; waiting && interrupt < 64; interrupt++, waiting /= 2)
-		if (waiting % 2)
-			deliver(vm, c, interrupt);
+	/*@ loop invariant \forall integer i; 0 <= i < WORDS && !within(i, R_LIST, LISTS) && i != R_PENDING ==>
+	    REG(i) == \at(REG(i), Pre);
+	  loop invariant \forall integer i; delivered(ALL_LISTS, REG(R_PENDING), waiting, n, i) ==
+	    \at(delivered(ALL_LISTS, REG(R_PENDING), REG(R_PENDING), 0, i), Pre);
+	  loop assigns n, waiting, vcpus[vm][c]; */
+	for (u64 n = 0; waiting && n < 64; n++, waiting /= 2) {
+		i64 s = waiting % 2 ? list_for(ALL_LISTS, n) : NONE;
+
+		if (s != NONE)
+			deliver(vm, c, s, n);
+	}
 	/* Hardware never saves such a mode for a guest. With this, no import need be trusted not to. */
 	if (REG(R_PSTATE) % 16 >= 8)
 		REG(R_PSTATE) = PSTATE_EL1_MASKED;
@@ -117,7 +111,7 @@ void vcpu_prepare(i64 vm, i64 c)
 /* Masking lowers the real line, which would else trap at once. A guest unmasks as it sets the timer. */
 i64 vcpu_poll_timer(i64 vm, i64 c)
 {
-	if (REG(R_TIMER_CONTROL) % 8 != TIMER_FIRING)
+	if (!TIMER_IS_DUE)
 		return 0;
 	REG(R_TIMER_CONTROL) += TIMER_MASKED;
 	REG(R_PENDING) |= 1UL << TIMER_INTERRUPT;
@@ -126,7 +120,7 @@ i64 vcpu_poll_timer(i64 vm, i64 c)
 
 i64 vcpu_has_backlog(i64 vm, i64 c)
 {
-	return REG(R_PENDING) && list_for(vm, c, 64) != NONE;
+	return REG(R_PENDING) && list_for(ALL_LISTS, 64) != NONE;
 }
 
 void vcpu_reject(i64 vm, i64 c)

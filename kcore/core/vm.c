@@ -44,12 +44,14 @@ i64 vm_create(i64 vm)
 	  loop invariant same_regs_but{Pre, Here}(vm);
 	  loop invariant \forall integer w, d; is_vm(w) && is_vcpu(d) ==>
 	    power[w][d] == (w == vm && d < c ? OFF : \at(power[w][d], Pre));
+	  loop invariant \forall integer d; 0 <= d < c ==> is_reset(vm, d, 0, 0);
 	  loop assigns c, power_box, vcpus_box; */
 	for (i64 c = 0; c < VCPUS; c++) {
 		power[vm][c] = OFF;
 		vcpu_reset(vm, c, 0, 0);
 	}
 	crypto_reset(vm);
+	clock_offset[vm] = 0;
 	vms[vm].phase = LOADING;
 	vms[vm].exportable = 0;
 	vms[vm].cursor = 0;
@@ -76,7 +78,8 @@ static i64 can_assign(i64 vm, i64 f, i64 p, i64 n, i64 device)
 {
 	if (!vm_in_phase(vm, LOADING) || vms[vm].device != NONE)
 		return 0;
-	if (device < 0 || device >= STREAMS || owner[ECAM_FRAME + device] != HOST)
+	/* Only a device's first function need say that it has others. */
+	if (device < 0 || device >= STREAMS || device % 8 || owner[ECAM_FRAME + device] != HOST)
 		return 0;
 	return f < RAM_FRAME && memory_can_take(vm, f, p, n) && PCI_FRAME <= p && p + n <= PCI_END_FRAME;
 }

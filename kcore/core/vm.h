@@ -28,7 +28,7 @@
 
   predicate may_assign(integer vm, integer f, integer p, integer n, integer device) =
     in_phase(vm, LOADING) && vms[vm].device == NONE &&
-    is_stream(device) && owner[ECAM_FRAME + device] == HOST &&
+    is_stream(device) && device % 8 == 0 && owner[ECAM_FRAME + device] == HOST &&
     f < RAM_FRAME && can_take(vm, f, p, n) && PCI_FRAME <= p && p + n <= PCI_END_FRAME;
 
   predicate assigns_device{A, B}(integer vm, integer f, integer p, integer n, integer device, integer result) =
@@ -50,6 +50,12 @@
       vm_becomes{A, B}(vm, RUNNING, policy == KCORE_POLICY_EXPORT ? 1 : 0, WAS(vms[vm].cursor),
         WAS(vms[vm].device)) &&
       only_vm_changes{A, B}(vm) && same_power_but{A, B}(vm, 0) && NOW(power[vm][0]) == READY);
+
+  predicate is_blank(integer vm) =
+    clock_offset[vm] == 0 && \forall integer c; is_vcpu(c) ==> is_reset(vm, c, 0, 0);
+  predicate starts{A, B}(integer vm, integer entry, integer argument, integer policy, integer identity) =
+    is_signed(vm, (u64)entry, (u64)argument, (u64)policy, (u64)identity) && same_siblings{A, B}(vm, 0) &&
+    is_reset{B}(vm, 0, (u64)entry, (u64)argument) && NOW(clock_offset[vm] == counter(outside));
 
   predicate donates{A, B}(integer vm, integer f, integer p, integer n, integer result) =
     GUARDED(in_phase(vm, RUNNING) && can_take_ram(vm, f, p, n),
@@ -99,6 +105,7 @@ i64 vm_can_take_ram(i64 vm, i64 f, i64 p, i64 n);
   assigns MACHINES, outside;
   ensures core_ok;
   ensures creates{Pre, Post}(vm, \result);
+  ensures \result == KCORE_OK ==> is_blank(vm);
 */
 i64 vm_create(i64 vm);
 
@@ -120,6 +127,7 @@ i64 vm_assign(i64 vm, i64 f, i64 p, i64 n, i64 device);
   assigns MACHINES, outside;
   ensures core_ok;
   ensures boots{Pre, Post}(vm, policy, \result);
+  ensures \result == KCORE_OK ==> starts{Pre, Post}(vm, entry, argument, policy, identity);
 */
 i64 vm_boot(i64 vm, i64 entry, i64 argument, i64 policy, i64 identity);
 

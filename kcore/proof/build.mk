@@ -1,10 +1,11 @@
 # The slowest files come first, so that both CPUs stay busy to the end.
-SLOW = core/guest.c core/export.c core/vm.c
-PROOFS = $(SLOW) $(filter-out $(SLOW),$(PROVED)) $(wildcard proof/*.c)
+SLOW = core/guest.c core/export.c proof/runs.c proof/guests.c core/vm.c
+PROOFS = $(SLOW) $(filter-out $(SLOW) proof/trusted.c,$(PROVED) $(wildcard proof/*.c))
 export WHY3CONFIG = $(OUT)/why3.conf
-PROOF_INPUTS = $(CORE_HEADERS) proof/wp.sh $(WHY3CONFIG)
+PROOF_INPUTS = $(CORE_HEADERS) proof/integrity.h proof/wp.sh $(WHY3CONFIG)
 
-do-prove: $(PROOFS:%=$(OUT)/proofs/%.proved) $(PROVED:%=$(OUT)/proofs/%.not-vacuous)
+do-prove: $(PROOFS:%=$(OUT)/proofs/%.proved) $(PROVED:%=$(OUT)/proofs/%.not-vacuous) \
+		$(OUT)/proofs/proof/trusted.c.returns
 	@proof/nothing-admitted.sh
 
 do-smoke: $(PROVED:%=$(OUT)/proofs/%.not-dead)
@@ -25,6 +26,12 @@ $(OUT)/proofs/%.proved: % $(PROOF_INPUTS)
 $(OUT)/proofs/%.not-vacuous: % $(PROOF_INPUTS)
 	@mkdir -p $(@D)
 	@proof/wp.sh $< $@.log smoke -wp-no-smoke-dead-code -wp-no-smoke-dead-call
+	@touch $@
+
+# Trusted contracts that nothing meets.
+$(OUT)/proofs/%.returns: % $(PROOF_INPUTS)
+	@mkdir -p $(@D)
+	@proof/wp.sh $< $@.log smoke -wp-no-smoke-dead-code
 	@touch $@
 
 # Also code that no state reaches, and calls that cannot return.

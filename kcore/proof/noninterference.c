@@ -33,7 +33,6 @@
 /*@
   NONINTERFERENCE(creates, NOTHING, vm);
   NONINTERFERENCE(loads, NOTHING, vm, a, b, c);
-  NONINTERFERENCE(assigns_device, NOTHING, vm, a, b, c, d);
   NONINTERFERENCE(boots, VERDICT, vm, c);
   NONINTERFERENCE(donates, NOTHING, vm, a, b, c);
   NONINTERFERENCE(freezes, NOTHING, vm);
@@ -46,6 +45,14 @@
   NONINTERFERENCE(reclaims, NOTHING, vm, a, b, c);
   NONINTERFERENCE(frees, NOTHING, vm);
   NONINTERFERENCE(enters, NOTHING, a, vm, c);
+
+  // This call changes so much that its books go in parts too.
+  PART(result, r == s, assigns_device, NOTHING, vm, a, b, c, d);
+  PART(maps, (r == s ==> same_maps{B, D}), assigns_device, NOTHING, vm, a, b, c, d);
+  PART(owners, (r == s ==> same_owners{B, D} && same_grants{B, D}), assigns_device, NOTHING, vm, a, b, c, d);
+  PART(vms, (r == s ==> same_vms{B, D}), assigns_device, NOTHING, vm, a, b, c, d);
+  PART(streams, (r == s ==> same_power{B, D} && same_streams{B, D}), assigns_device, NOTHING, vm, a, b, c, d);
+  PART(memory, (r == s ==> same_open_ram{B, D}), assigns_device, NOTHING, vm, a, b, c, d);
 
   // A trap releases its exit, the words that `releases` allows, and which frames are granted.
   check lemma secrecy_of_traps{A, B, C, D}: \forall integer vm, c, exit;

@@ -35,4 +35,4 @@ if [[ ${goals:-0} == 0 ]] || grep -E 'Warning|Error' "$log" >&2; then
     echo "FAILED: $file: WP gave no clean verdict; see $log" >&2
     exit 3
 fi
-echo "ok: $file: $goals $kind"
+echo "ok: $file: $goals $kind, in $SECONDS s"

@@ -1,3 +1,4 @@
 #!/bin/sh
 # Z3 does not count the steps of some searches, so its limit on steps alone would not end them.
-exec prlimit --cpu=8 --core=0 z3 "$@"
+# The slowest goal that it proves takes under 5 s on the machine where this limit was set.
+exec prlimit --cpu=24 --core=0 z3 "$@"

@@ -78,6 +78,16 @@ i64 crypto_verify(i64 vm, u64 entry, u64 argument, u64 policy, u64 identity)
 	return 1;
 }
 
+u64 crypto_identity(i64 vm)
+{
+	return secrets[vm].identity;
+}
+
+void crypto_adopt(i64 vm, u64 identity)
+{
+	secrets[vm].identity = identity;
+}
+
 i64 crypto_disk_key(i64 vm)
 {
 	u64 detail[4] = { secrets[vm].identity };

@@ -30,8 +30,21 @@ void crypto_measure(i64 vm, i64 f, i64 p);
 /*@ // Whether token is the signer's signature of the measurement and these four values.
   requires is_vm(vm);
   assigns outside;
+  ensures \result != 0 ==> is_signed(vm, entry, argument, policy, identity);
 */
 i64 crypto_verify(i64 vm, u64 entry, u64 argument, u64 policy, u64 identity);
+
+/*@ requires is_vm(vm);
+  assigns \nothing;
+  ensures \result == identity_of(outside, vm);
+*/
+u64 crypto_identity(i64 vm);
+
+/*@ // Gives a restored VM the identity that was sealed with it.
+  requires is_vm(vm) && \exists integer record, flag; from_record(vm, record, flag, IDENTITY_WORD, identity);
+  assigns outside;
+*/
+void crypto_adopt(i64 vm, u64 identity);
 
 /*@ // Starts an export under a key that was never used, and puts its salt in token[0..2].
   requires is_vm(vm);
@@ -51,24 +64,29 @@ void crypto_begin_import(i64 vm);
   assigns outside, sealed_box, token_box;
   ensures \forall integer i; is_word(i) ==> from_cipher(sealed[i]);
   ensures \forall integer i; 0 <= i < 2 ==> from_cipher(token[i]);
+  ensures \forall integer i; is_word(i) ==> seals(vm, record, flag, i, plain[i], sealed[i]);
 */
 void crypto_seal(i64 vm, i64 record, i64 flag);
 
 /*@ // Whether sealed and token[0..1] are the export's next record. If so, plain holds its text.
   requires is_vm(vm);
   assigns outside, plain_box;
+  ensures \result != 0 ==> \forall integer i; is_word(i) ==> from_record(vm, record, flag, i, plain[i]);
 */
 i64 crypto_open(i64 vm, i64 record, i64 flag);
 
 /*@ // Puts random bits that only this principal will see in token[0..3].
   requires is_principal(who);
   assigns outside, token_box;
+  ensures \forall integer i; 0 <= i < 4 ==> token[i] == random_word(\old(outside), who, i);
 */
 void crypto_random(i64 who);
 
 /*@ // Puts the key of the VM's signed identity in token[0..3]. Returns 0 if it has none.
   requires is_vm(vm);
   assigns outside, token_box;
+  ensures \result != 0 <==> identity_of(\old(outside), vm) != 0;
+  ensures \result != 0 ==> \forall integer i; 0 <= i < 4 ==> token[i] == key_word(\old(outside), vm, i);
 */
 i64 crypto_disk_key(i64 vm);
 

@@ -8,6 +8,7 @@
   requires 0 <= address < RAM_AT || CORE_END_FRAME * PAGE <= address < FRAMES * 0x1000L;
   requires address % 4 == 0;
   assigns outside;
+  ensures \result == device_word(outside, address);
 */
 u32 hw_read32(i64 address);
 
@@ -39,7 +40,9 @@ void hw_flush_tlb(i64 who);
 */
 void hw_flush_cache(i64 first, i64 n);
 
-/*@ assigns outside; */
+/*@ assigns outside;
+  ensures \result == counter(outside);
+*/
 u64 hw_counter(void);
 
 /*@ assigns outside; */
@@ -70,7 +73,7 @@ void hw_write_exception(i64 cpu);
   assigns SHARED, locked;
   ensures locked && core_ok;
   ensures \forall integer w, c; is_vm(w) && is_vcpu(c) && \old(power[w][c]) == BUSY + cpu ==>
-    power[w][c] == BUSY + cpu;
+    power[w][c] == BUSY + cpu && vcpus[w][c].word[R_AWAITED] == \old(vcpus[w][c].word[R_AWAITED]);
 */
 void hw_lock(i64 cpu);
 
@@ -84,6 +87,7 @@ void hw_unlock(void);
   requires is_cpu(cpu) && is_vm(vm) && is_vcpu(c) && !locked && power[vm][c] == BUSY + cpu;
   requires below_el2(REG(R_PSTATE));
   assigns vcpus[vm][c], ram_box, outside;
+  ensures REG(R_AWAITED) == \old(REG(R_AWAITED));
 */
 void hw_run(i64 cpu, i64 vm, i64 c);
 

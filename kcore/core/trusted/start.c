@@ -79,7 +79,12 @@ _Noreturn void start_machine(i64 tree)
 		start_cpu(0);
 	case NO_KEYS:
 		halt("there are no machine keys at 0x40100000. `skvm kcore keygen` makes them.");
+	case HAS_BRIDGE:
+		halt("PCI has a bridge, behind which a device could pass for another. Put every device on bus 0.");
+	case NO_KERNEL:
+		halt("there is no arm64 Image at 0x60000000. Load one there, and give QEMU -m 1024 or more.");
 	default:
-		halt("the device tree does not fit. Give QEMU -M virt,iommu=smmuv3,highmem=off.");
+		halt("the device tree does not fit. Give QEMU -M virt,iommu=smmuv3,highmem=off and at most "
+		     "-m 3072, and neither default-bus-bypass-iommu=on nor dtb-randomness=off.");
 	}
 }

@@ -8,10 +8,11 @@
 #define SET(name, value) __asm__ volatile("msr " #name ", %x0" : : "rZ"((u64)(value)))
 #define DO(instructions) __asm__ volatile(instructions : : : "memory")
 
-/* Stage 2 on, set/way invalidation also cleans, SMC traps, EL1 is 64-bit. */
-#define HCR_HOST 0x80080003
-/* Also: interrupts come here, maintenance is broadcast, WFI and vendor registers trap. */
-#define HCR_GUEST (HCR_HOST | 0x38 | 0x600 | 0x2000 | 0x300000)
+/* Stage 2 on, set/way invalidation also cleans, SMC traps, EL1 is 64-bit. Vendor registers trap,
+   since some can read the caches' contents. */
+#define HCR_HOST 0x80380003
+/* Also: interrupts come here, maintenance is broadcast, WFI traps. */
+#define HCR_GUEST (HCR_HOST | 0x38 | 0x600 | 0x2000)
 #define CNTHCTL_HOST 3
 #define CNTHCTL_GUEST 1 /* the physical counter, but not its timer */
 

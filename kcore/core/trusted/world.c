@@ -65,7 +65,8 @@ static void forget_sibling(i64 cpu, i64 vm, i64 c)
 
 void hw_run(i64 cpu, i64 vm, i64 c)
 {
-	struct cpu *host = &hosts[cpu], *state = &vcpus[vm][c];
+	static struct cpu parked[CPUS];
+	struct cpu *host = &parked[cpu], *state = &vcpus[vm][c];
 	u64 mdcr = GET(mdcr_el2);
 
 	save(host);
