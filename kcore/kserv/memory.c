@@ -164,16 +164,18 @@ void kserv_reclaim(struct kserv_vm *vm)
 		pr_err("kserv: the core did not give VM %llu back\n", vm->id);
 }
 
-/* Any frame can be mapped, but touching one that the guest has not granted raises SIGBUS. */
+/*
+ * Any frame can be mapped, but touching one that the guest has not granted raises SIGBUS. The
+ * mapping is of bare frames, which nothing can pin: the kernel and its devices use a pinned page
+ * with no way to recover from a fault.
+ */
 static vm_fault_t on_user_fault(struct vm_fault *fault)
 {
 	struct kserv_vm *vm = fault->vma->vm_file->private_data;
 
 	if (fault->pgoff >= vm->frames || !test_bit(fault->pgoff, vm->given))
 		return VM_FAULT_SIGBUS;
-	fault->page = vm->pages[fault->pgoff];
-	get_page(fault->page);
-	return 0;
+	return vmf_insert_pfn(fault->vma, fault->address, page_to_pfn(vm->pages[fault->pgoff]));
 }
 
 static const struct vm_operations_struct mapping = { .fault = on_user_fault };
@@ -182,7 +184,7 @@ int kserv_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	if (!(vma->vm_flags & VM_SHARED))
 		return -EINVAL;
-	vma->vm_flags |= VM_DONTDUMP | VM_DONTEXPAND;
+	vma->vm_flags |= VM_PFNMAP | VM_IO | VM_DONTDUMP | VM_DONTEXPAND;
 	vma->vm_ops = &mapping;
 	return 0;
 }

@@ -61,6 +61,8 @@ static void enter(struct kserv_vm *vm, unsigned int n, struct arm_smccc_res *exi
 		atomic64_andnot(interrupts, &vcpu->pending);
 	smp_mb__after_atomic();
 	arm_smccc_1_1_hvc(KCORE_VCPU_RUN, vm->id, n, vcpu->answer, interrupts, exit);
+	if ((long)exit->a0 == KCORE_REFUSED)
+		atomic64_or(interrupts, &vcpu->pending);
 	local_irq_enable();
 }
 

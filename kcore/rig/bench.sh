@@ -20,6 +20,7 @@ for part in ${BENCH:-micro workloads}; do
     case $part in
     micro) compare micro instructions kcore nvhe protected ;;
     workloads) compare workloads 'million instructions' kcore nvhe ;;
-    *) echo "BENCH takes micro and workloads, not $part" >&2 && exit 2 ;;
+    profile) for mode in kcore nvhe; do MODE=$mode ./run.sh streams; done ;;
+    *) echo "BENCH takes micro, workloads and profile, not $part" >&2 && exit 2 ;;
     esac
 done

@@ -2,12 +2,13 @@
 
 SHARE = $(OUT)/share
 KEYS = $(OUT)/keys
-IMAGES = one two probe stranger
+IMAGES = short one two probe stranger unshared
 
 .PHONY: rig
 rig: $(OUT)/kcore.bin $(OUT)/host.cpio $(IMAGES:%=$(SHARE)/%.img)
 
 do-run-short: rig
+	@rig/misfits.sh
 	@rig/run.sh short
 
 do-run: rig $(SHARE)/tools.img $(SHARE)/tools-upgraded.img $(SHARE)/tools-other.img
@@ -49,14 +50,20 @@ export QUICK_BOOT
 sign = @mkdir -p $(@D) && $(SKVM) kcore sign --output $@ --key $(filter %.key,$^)
 sign_linux = $(sign) --kernel $(DEBIAN)/Image --initrd $< --cmdline "console=ttyS0 $(QUICK_BOOT) $1"
 
+$(SHARE)/short.img: $(OUT)/guest.cpio $(KEYS)/signing.key
+	$(call sign_linux,address=10.0.1.2) --memory 160 --vcpus 2
+
 $(SHARE)/one.img: $(OUT)/guest.cpio $(KEYS)/signing.key
-	$(call sign_linux,address=10.0.1.2) --memory 160 --vcpus 2 --allow-export
+	$(call sign_linux,address=10.0.1.2) --memory 160 --vcpus 2 --allow-export --identity web
 
 $(SHARE)/two.img: $(OUT)/guest.cpio $(KEYS)/signing.key
 	$(call sign_linux,address=10.0.2.2) --memory 160
 
 $(SHARE)/probe.img: $(OUT)/bare/probe.bin $(KEYS)/signing.key
 	$(sign) --kernel $< --memory 4 --allow-export
+
+$(SHARE)/unshared.img: $(OUT)/bare/unshared.bin $(KEYS)/signing.key
+	$(sign) --kernel $< --memory 4
 
 $(SHARE)/stranger.img: $(OUT)/bare/probe.bin $(OUT)/other-keys/signing.key
 	$(sign) --kernel $< --memory 4
@@ -74,9 +81,14 @@ $(SHARE)/tools/fetched: rig/tools.sh $(DEBIAN)/root/bin/busybox
 	@rig/tools.sh $(@D)
 	@touch $@
 
-$(OUT)/tools.cpio: $(OUT)/guest.cpio $(SHARE)/tools/fetched rig/tools/nginx.conf
+PROGRAMS = $(SHARE)/programs/stream $(SHARE)/programs/profile
+$(SHARE)/programs/%: rig/tools/%.c
+	@mkdir -p $(@D)
+	@$(CROSS)gcc -O2 -static $(WARNINGS) -o $@ $<
+
+$(OUT)/tools.cpio: $(OUT)/guest.cpio $(SHARE)/tools/fetched rig/tools/nginx.conf $(PROGRAMS)
 	@rig/pack.sh $@ "virtio_mmio virtio_blk virtio_net dm-crypt aes-ce-blk algif_skcipher" \
-		$(GUEST_FILES) rig/tools/nginx.conf $(SHARE)/tools/.
+		$(GUEST_FILES) rig/tools/nginx.conf $(PROGRAMS) $(SHARE)/tools/.
 
 $(SHARE)/tools.img: $(OUT)/tools.cpio $(KEYS)/signing.key
 	$(call sign_linux,address=10.0.1.2) --memory 256 --vcpus 2 --identity database

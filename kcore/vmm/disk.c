@@ -13,6 +13,16 @@
 
 static int file;
 static uint64_t sectors;
+/* A file system may pin the pages that it is given, and KServ lets nothing pin a guest's. */
+static uint8_t buffer[16 << 20];
+
+static void copy(const struct iovec *parts, int count, bool to_guest)
+{
+	uint8_t *at = buffer;
+
+	for (const struct iovec *part = parts; part < parts + count; at += part++->iov_len)
+		memcpy(to_guest ? part->iov_base : at, to_guest ? at : part->iov_base, part->iov_len);
+}
 
 static uint8_t serve(const struct virtio_blk_outhdr *request, const struct iovec *parts, int count, uint32_t *written)
 {
@@ -24,13 +34,18 @@ static uint8_t serve(const struct virtio_blk_outhdr *request, const struct iovec
 		return VIRTIO_BLK_S_UNSUPP;
 	for (int i = 0; i < count; i++)
 		bytes += parts[i].iov_len;
-	if (request->sector > sectors || bytes > (sectors - request->sector) * SECTOR)
+	if (bytes > sizeof(buffer) || request->sector > sectors || bytes > (sectors - request->sector) * SECTOR)
 		return VIRTIO_BLK_S_IOERR;
-	bool reads = request->type == VIRTIO_BLK_T_IN;
+	off_t offset = request->sector * SECTOR;
 
-	if ((reads ? preadv : pwritev)(file, parts, count, request->sector * SECTOR) != (ssize_t)bytes)
+	if (request->type == VIRTIO_BLK_T_OUT) {
+		copy(parts, count, false);
+		return pwrite(file, buffer, bytes, offset) == (ssize_t)bytes ? VIRTIO_BLK_S_OK : VIRTIO_BLK_S_IOERR;
+	}
+	if (pread(file, buffer, bytes, offset) != (ssize_t)bytes)
 		return VIRTIO_BLK_S_IOERR;
-	*written += reads ? bytes : 0;
+	copy(parts, count, true);
+	*written += bytes;
 	return VIRTIO_BLK_S_OK;
 }
 
@@ -40,7 +55,8 @@ static void notify(unsigned int index)
 	struct virtio_blk_outhdr request;
 	struct chain chain;
 
-	while (virtio_peek(queue, &chain)) {
+	/* Another vCPU can keep the ring full, but it then has a notification of its own to make. */
+	for (int i = 0; i < QUEUE_SIZE && virtio_peek(queue, &chain); i++) {
 		const struct iovec *status = &chain.part[chain.count - 1];
 		uint32_t written = 1;
 

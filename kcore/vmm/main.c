@@ -91,8 +91,12 @@ static void assign(const char *slot)
 
 	if (*end || end == slot || request.function > 255)
 		die(EXIT_BAD_INPUT, "--device takes a slot from 00 to 1f, not %s", slot);
-	if (ioctl(kserv, KSERV_ASSIGN, &request))
-		die(EXIT_FAILED, "cannot assign 00:%s.0, which must have no driver and one BAR: %m", slot);
+	if (!ioctl(kserv, KSERV_ASSIGN, &request))
+		return;
+	if (errno == ENODEV)
+		die(EXIT_BAD_INPUT, "the host has no device at 00:%s.0. One that was ever assigned, even to an "
+		    "image that was then rejected, comes back only when the machine is reset", slot);
+	die(EXIT_FAILED, "cannot assign 00:%s.0, which must have no driver and one BAR: %m", slot);
 }
 
 static void access_device(struct kserv_run *run)

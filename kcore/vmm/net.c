@@ -25,7 +25,7 @@ static void notify(unsigned int index)
 		pthread_cond_signal(&buffers_posted);
 		return;
 	}
-	while (virtio_peek(queue, &chain)) {
+	for (int i = 0; i < QUEUE_SIZE && virtio_peek(queue, &chain); i++) {
 		/* A packet that the tap refuses is lost, as on a wire. */
 		(void)!writev(tap, chain.part, chain.count);
 		virtio_finish(queue, &chain, 0);

@@ -53,6 +53,8 @@ bool snapshot_save(const char *path)
 	if (!ok) {
 		fprintf(stderr, "kcore-vmm: cannot save to %s: %m\n", path);
 		unlink(draft);
+	} else {
+		fprintf(stderr, "kcore-vmm: saved to %s\n", path);
 	}
 	ioctl(kserv, KSERV_THAW, 0);
 	return ok;

@@ -63,6 +63,7 @@ start 2 --small-pages --snapshot never /share/two.img
 check "it boots again, on 4 KiB pages" await 2 '^ready'
 check "it is not exported, since its signer did not allow that" is_not_exported
 check "guest 2 powers off" stop 2
+disk_key_digest 1 >/share/key.saved
 inside 1 'echo after the first snapshot >/tmp/note'
 check "guest 1 is saved again, and ends" save USR2 later.saved
 wait "$(cat 1.pid)"

@@ -2,7 +2,7 @@
 # A guest encrypts its disk with the key of its signed identity, which the host never sees.
 . /steps.sh
 
-KEY='--key-file /sys/module/kcore_guest/parameters/disk_key'
+KEY="--key-file $DISK_KEY"
 OPEN="DM_DISABLE_UDEV=1 cryptsetup open $KEY /dev/vda private"
 # The key is random, so there is nothing for a slow derivation to protect.
 FORMAT="cryptsetup luksFormat -q --type luks1 --pbkdf-force-iterations 1000 $KEY /dev/vda"

@@ -23,6 +23,7 @@ check "a page out of order is rejected" rejected 'record 3' --restore bad.saved
 start 1 --restore /share/later.saved
 check "the guest goes on from its later snapshot" inside 1 'grep after /tmp/note'
 check "it has its secret" still_has_its_secret 1
+check "it has the same disk key" [ "$(disk_key_digest 1)" = "$(grep . /share/key.saved || echo none)" ]
 check "its timers and both vCPUs work" inside 1 'taskset 1 sleep 0.1 && taskset 2 sleep 0.1'
 check "it uses its disk" uses_its_disk 1
 check "it uses its network" uses_its_network 1

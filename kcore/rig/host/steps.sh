@@ -77,6 +77,28 @@ still_has_its_secret() {
     inside "$1" "$SECRET | cmp - /tmp/secret"
 }
 
+DISK_KEY=/sys/module/kcore_guest/parameters/disk_key
+
+# The key itself stays off the console.
+disk_key_digest() {
+    inside "$1" "[ \$(wc -c <$DISK_KEY) = 49 ] && sha256sum $DISK_KEY" && grep disk_key "$1.log"
+}
+
+# This is how a debugger reads it.
+vmm_memory_is_unreadable() {
+    pid=$(cat "$1.pid")
+    at=$(awk -F- '/kserv/ { print $1; exit }' "/proc/$pid/maps")
+    dd if="/proc/$pid/mem" bs=4096 skip=$((0x$at / 4096 + 512)) count=1 2>&1 >/dev/null | grep -q 'Input/output error'
+}
+
+# The share's file system would hand the buffer to the host's own device.
+ungranted_buffer_ends_only_its_guest() {
+    head -c 65536 /dev/zero >/share/unshared.disk
+    status=0
+    timeout 120 /kcore-vmm --disk /share/unshared.disk /share/unshared.img </dev/null 2>unshared.log || status=$?
+    [ "$status" = 3 ] && grep -q 'has not granted' unshared.log && ls /share >/dev/null
+}
+
 # The module reports through the kernel's log, and stays loaded only if every attack failed.
 resists() {
     attack=$1

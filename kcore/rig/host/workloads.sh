@@ -1,6 +1,6 @@
 # shellcheck shell=sh source-path=SCRIPTDIR
-# Each workload is a fixed amount of work. Its result is the least milliseconds of three runs, since
-# now and then a TCP stream stalls.
+# Each workload is a fixed amount of work. Its result is the milliseconds of five runs, in order,
+# after one that warms the guest's memory.
 . /steps.sh
 
 now() {
@@ -12,7 +12,8 @@ timed() {
     name=$1
     shift
     : >spans
-    for _ in 1 2 3; do
+    "$@" >output.log || fail "$name"
+    for _ in 1 2 3 4 5; do
         began=$(now)
         "$@" >output.log || fail "$name"
         echo $(($(now) - began)) >>spans
@@ -32,6 +33,7 @@ hackbench_in_guest() {
 }
 
 cp -r /share/tools/bin /share/tools/lib /
+cp /share/programs/stream /bin
 for pages in huge small; do
     options=
     [ "${mode:?}" = kcore ] || options=--kvm
@@ -40,10 +42,10 @@ for pages in huge small; do
     start 1 $options /share/tools.img
     await 1 '^ready' || fail boot
     inside 1 'mkdir -p /etc /var/lib/nginx; echo root:x:0:0::/: >/etc/passwd; echo root:x:0: >/etc/group'
-    inside 1 'head -c 41984 /dev/urandom >/tmp/page && nginx -e stderr -c /nginx.conf && iperf3 -s -D' || fail servers
+    inside 1 'head -c 41984 /dev/urandom >/tmp/page && nginx -e stderr -c /nginx.conf && /stream' || fail servers
     timed "hackbench-$pages" hackbench_in_guest
-    timed "tcp-to-guest-$pages" iperf3 -c 10.0.1.2 -n 16M
-    timed "tcp-from-guest-$pages" iperf3 -c 10.0.1.2 -n 64M -R
+    timed "tcp-to-guest-$pages" stream 10.0.1.2 to 16
+    timed "tcp-from-guest-$pages" stream 10.0.1.2 from 64
     timed "nginx-$pages" serves_pages
     stop 1
 done

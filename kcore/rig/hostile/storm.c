@@ -102,7 +102,7 @@ static void issue(u64 function, u64 vm, u64 a, u64 b, u64 c, u64 d)
 	accepted[function - KCORE_VERSION]++;
 	if (!EXPECT(!is_spared && vm - 1 < KCORE_VMS) || !EXPECT(function != KCORE_VM_IMPORT))
 		return;
-	if (function == KCORE_VM_ASSIGN)
+	if (function == KCORE_VM_ASSIGN && EXPECT(d % 8 == 0))
 		bars[vm].frame = a, bars[vm].pfn = b, bars[vm].frames = c;
 	if (function == KCORE_VM_EXPORT)
 		EXPECT(b - pool < POOL_FRAMES && !places[b - pool].vm);
@@ -156,7 +156,7 @@ static void one_call(void)
 		frame = below(KCORE_BLOCK), pfn = below(4) ? UNUSED_PCI_FRAME + offset : pfn;
 	/* A wild count could reach past the victim's frame, or the pool, only by crossing a block. */
 	issue(or_wild(function), or_wild(vm), or_wild(frame), or_wild(pfn), or_wild(n),
-	      below(4) ? FIRST_UNUSED_FUNCTION + below(0x100) : ~0ULL);
+	      below(4) ? FIRST_UNUSED_FUNCTION + 8 * below(0x20) + !below(4) : ~0ULL);
 }
 
 void attack_storm(void)
