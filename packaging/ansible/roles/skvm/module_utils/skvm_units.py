@@ -52,7 +52,7 @@ class Units:
         pid = self.pid(unit)
         try:
             # Its own program can ask it, even if the installed one is broken.
-            status = json.loads(self.run(f"/proc/{pid}/exe", "status", "--json", "--config", config_of(pid)))
+            status = json.loads(self.run(f"/proc/{pid}/exe", "status", "--json", "--no-audit", "--config", config_of(pid)))
             current = runs_installed_program(pid)
         except (OSError, ValueError, Failure) as error:
             raise Failure(f"{unit} does not answer: {error if pid else 'it does not run'}") from error
