@@ -8,6 +8,7 @@ FUZZ_SECONDS ?= 600
 SOAK_SECONDS ?= 1800
 
 TARGET = $(or $(CARGO_TARGET_DIR),target)
+PYTHON_TOOLS = $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/skvm/python/bin
 SCRIPTS = .ci/run $(shell find scripts crates hw -name '*.sh') $(shell find packaging -type f -executable)
 
 .PHONY: build deb run lint loom test test-full test-newer-qemu soak bench fuzz
@@ -27,7 +28,8 @@ lint: setup-lint
 	cargo clippy --locked --workspace --all-targets -- -D warnings
 	shellcheck $(SCRIPTS)
 	yamllint --strict -c packaging/.yamllint.yml packaging
-	flake8 --max-line-length 130 packaging
+	$(PYTHON_TOOLS)/ruff check --quiet --no-cache .
+	$(PYTHON_TOOLS)/mypy --config-file packaging/mypy.ini --cache-dir $(TARGET)/mypy $(shell find packaging -name '*.py')
 	$(MAKE) --no-print-directory -C hw lint
 
 # The models need the crates built with loom's atomics, so they have a target folder of their own.

@@ -9,7 +9,7 @@ PATH=$PATH:/usr/sbin:/sbin
 build=(cc:gcc :libc6-dev)
 # libFuzzer is C++, and the symbolizer names the functions in a report.
 fuzz=(c++:g++ llvm-symbolizer:llvm)
-lint=(shellcheck:shellcheck verilator:verilator yamllint:yamllint flake8:flake8)
+lint=(shellcheck:shellcheck verilator:verilator yamllint:yamllint :python3-venv)
 hw=(c++:g++ verilator:verilator yosys:yosys z3:z3)
 kcore=(
     aarch64-linux-gnu-gcc:gcc-aarch64-linux-gnu :libc6-dev-arm64-cross qemu-system-aarch64:qemu-system-arm
@@ -87,7 +87,17 @@ install_missing() {
     "${apt[@]}" install --no-install-recommends "${packages[@]}" >/dev/null
 }
 
+# Debian 12 has no ruff.
+install_python_linters() {
+    local folder=${XDG_CACHE_HOME:-$HOME/.cache}/skvm/python
+    if [[ ! -x $folder/bin/ruff || ! -x $folder/bin/mypy ]]; then
+        python3 -m venv --clear "$folder"
+        "$folder/bin/pip" install --quiet --disable-pip-version-check ruff==0.17.8 mypy==2.5.0
+    fi
+}
+
 install_linters() {
+    install_python_linters
     if cargo fmt --version &>/dev/null && cargo clippy --version &>/dev/null; then
         return
     elif have rustup; then

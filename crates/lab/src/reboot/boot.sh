@@ -29,7 +29,7 @@ survey() {
     [ "$(readlink /proc/self/ns/pid)" = 'pid:[4026531836]' ] || echo container=yes
     # Any VM under KVM holds that module. The names are for those without it.
     if cat /proc/[0-9]*/comm /proc/modules 2>/dev/null |
-        grep -qE '^(qemu-system|qemu-kvm|kvm$|VBoxHeadless|vmware-vmx|kvm_(intel|amd) [0-9]+ [1-9])'; then
+        grep -qE '^(qemu-system|qemu-kvm|kvm$|VBoxHeadless|vmware-vmx|xenstored|oxenstored|kvm_(intel|amd) [0-9]+ [1-9])'; then
         echo vms=yes
     fi
 }

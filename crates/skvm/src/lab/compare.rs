@@ -42,7 +42,7 @@ pub struct Command {
     #[arg(long, value_name = "PERCENT", default_value = "95", value_parser = confidence)]
     confidence: f64,
     /// The bootstrap's seed
-    #[arg(long, default_value_t = Settings::default().seed)]
+    #[arg(long, value_name = "N", default_value_t = Settings::default().seed)]
     seed: u64,
     /// Draw the comparison, as .svg or .png
     #[arg(long, value_name = "FILE", value_parser = PlotFile::parse)]

@@ -16,7 +16,7 @@ use crate::output;
 #[derive(Args)]
 pub struct Command {
     /// Only those with this in their name
-    #[arg(long, value_name = "TEXT")]
+    #[arg(long, value_name = "NAME")]
     name: Option<String>,
     /// Only those of this plan
     #[arg(long, value_name = "NAME")]

@@ -34,7 +34,7 @@ pub struct Command {
     #[arg(long)]
     quick: bool,
     /// Only list the cases, and the time that they need
-    #[arg(long)]
+    #[arg(short = 'n', long)]
     dry_run: bool,
     /// Change a value or a key of the plan's `run` table, or choose a parameter's values, workloads or
     /// variants, as in cores=1,2 or workload=throughput; may be repeated
@@ -59,7 +59,7 @@ pub struct Command {
     #[arg(long, requires = "inventory")]
     allow_reboot: bool,
     /// Decides the order of the runs [default: a new one each time]
-    #[arg(long, value_name = "NUMBER")]
+    #[arg(long, value_name = "N")]
     seed: Option<u64>,
     /// Where to write the report [default: beside the database, as lab-NUMBER.html]
     #[arg(long, value_name = "FILE")]

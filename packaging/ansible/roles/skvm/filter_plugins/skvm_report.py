@@ -2,6 +2,8 @@
 
 import json
 import time
+from collections.abc import Callable
+from typing import Any
 
 from ansible.utils.unsafe_proxy import wrap_var
 
@@ -20,10 +22,10 @@ class NotAudited(Exception):
     """Why a host has no audit."""
 
 
-def parse(text):
+def parse(text: str) -> dict[str, Any]:
     """One host's `skvm audit --json`, with all that the report relies on."""
     try:
-        audit = json.loads(text)
+        audit: dict[str, Any] = json.loads(text)
         if audit["schema"] != SCHEMA:
             raise NotAudited(f"its audit has schema {audit['schema']!r}; use the role of that version of skvm")
         if not all(isinstance(audit[key], list) for key in ("findings", "waived", "notes")):
@@ -42,19 +44,19 @@ def parse(text):
         raise NotAudited(f"what it printed is no audit ({error!r}); run `skvm audit --json` there") from error
 
 
-def check_depth(value, most):
+def check_depth(value: object, most: int) -> None:
     if most == 0:
         raise ValueError("it is nested too deeply")
     for item in value.values() if isinstance(value, dict) else value if isinstance(value, list) else []:
         check_depth(item, most - 1)
 
 
-def weight(finding):
+def weight(finding: dict[str, Any]) -> Any:
     """As in one host's report, each pair of tenants counts."""
     return finding.get("pairs", 1)
 
 
-def audit_of(result):
+def audit_of(result: dict[str, Any]) -> dict[str, Any]:
     if result.get("rc") == ABSENT:
         raise NotAudited("skvm is not installed; run deploy.yml")
     if result.get("rc") in TOO_LATE:
@@ -65,7 +67,7 @@ def audit_of(result):
     return parse(result["stdout"])
 
 
-def entry(name, result):
+def entry(name: str, result: dict[str, Any]) -> dict[str, Any]:
     try:
         audit = audit_of(result)
     except NotAudited as why:
@@ -75,9 +77,9 @@ def entry(name, result):
     return {"name": name, "state": "audited", "reason": None, "counts": counts, "audit": audit}
 
 
-def merge(hosts):
+def merge(hosts: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Each finding once, with the hosts that have it: the gravest first, then the most widespread."""
-    names = {}
+    names: dict[tuple[Any, ...], set[str]] = {}
     for host in hosts:
         for finding in host["audit"]["findings"]:
             names.setdefault(tuple(finding[key] for key in IDENTITY), set()).add(host["name"])
@@ -85,7 +87,7 @@ def merge(hosts):
     return sorted(findings, key=lambda it: (SEVERITIES.index(it["severity"]), it["status"] != "confirmed", -len(it["hosts"])))
 
 
-def fleet_report(names, hostvars, fail_on):
+def fleet_report(names: list[str], hostvars: dict[str, Any], fail_on: str) -> Any:
     """The document of skvm-audit.json."""
     hosts = [entry(name, hostvars[name].get("skvm_audit", {})) for name in sorted(names)]
     # A host without an audit may be the worst of all.
@@ -105,11 +107,11 @@ def fleet_report(names, hostvars, fail_on):
     return wrap_var(report)
 
 
-def printable(text):
+def printable(text: object) -> Any:
     """One line, with nothing that a terminal would act on."""
     return wrap_var("".join(it if it.isprintable() else it.encode("unicode_escape").decode() for it in str(text)))
 
 
 class FilterModule:
-    def filters(self):
+    def filters(self) -> dict[str, Callable[..., Any]]:
         return {"skvm_fleet_report": fleet_report, "skvm_printable": printable}

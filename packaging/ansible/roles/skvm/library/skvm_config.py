@@ -4,13 +4,17 @@ The template module's `validate` cannot do this. It checks a file in another fol
 drop-ins and relative paths, and not at all under --check.
 """
 
+from __future__ import annotations
+
 import base64
 import contextlib
 import fcntl
 import json
 import os
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.skvm_units import CONFIG, DAEMON, GUARD, PROGRAM, Failure, Units
@@ -25,7 +29,7 @@ UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 DEVICE_TABLES = ("net", "disk", "rdma", "switch")
 
 
-def write(path, content):
+def write(path: Path, content: bytes) -> None:
     """With the config's owner and mode, and safe from a loss of power."""
     with open(path, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         file.write(content)
@@ -39,7 +43,7 @@ def write(path, content):
 
 
 @contextlib.contextmanager
-def candidate(content):
+def candidate(content: bytes) -> Iterator[None]:
     """The file beside the config, where it has the same drop-ins and relative paths."""
     drop_ins = Path(f"{CANDIDATE}.d")
     try:
@@ -52,12 +56,12 @@ def candidate(content):
         drop_ins.unlink(missing_ok=True)
 
 
-def replace(path, content):
+def replace(path: Path, content: bytes) -> None:
     with candidate(content):
         CANDIDATE.replace(path)
 
 
-def may_differ(old, new, in_devices):
+def may_differ(old: bytes | None, new: bytes, in_devices: bool) -> bool:
     """In the tables of devices, or else in all the rest. Before Python 3.11, any edit may."""
     try:
         import tomllib
@@ -73,10 +77,10 @@ def may_differ(old, new, in_devices):
 class Deployment:
     """Making one checks it, and changes nothing."""
 
-    def __init__(self, units, old, new):
+    def __init__(self, units: Units, old: bytes | None, new: bytes) -> None:
         self.units, self.old, self.new = units, old, new
-        self.daemon = units.daemon(DAEMON) if units.pid(DAEMON) else None
-        self.changes = []
+        self.daemon = units.daemon(DAEMON) if units.pid(DAEMON) else {}
+        self.changes: list[Any] = []
         with candidate(new):
             self.action = self.check()
         self.had_guard = bool(units.pid(GUARD))
@@ -87,12 +91,12 @@ class Deployment:
         wishes = {DAEMON: True, GUARD: wish}
         self.toggles = {unit: on for unit, on in wishes.items() if on is not None and on != units.is_enabled(unit)}
 
-    def check(self):
+    def check(self) -> str | None:
         """What systemctl must do to the daemon, if anything."""
         status, output, errors = self.units.attempt(PROGRAM, "reload", "--dry-run", "--json", "--config", str(CANDIDATE))
-        if self.daemon is None and status == NO_DAEMON:
+        if not self.daemon and status == NO_DAEMON:
             return "start"
-        if self.daemon is None and status == 0:
+        if not self.daemon and status == 0:
             raise Failure(f"a daemon serves its run_dir, but not as {DAEMON}; stop that one first")
         if status == 0:
             report = json.loads(output)
@@ -113,10 +117,10 @@ class Deployment:
             raise Failure("it needs a restart, and may change devices too; deploy one of those changes at a time")
         return "restart"
 
-    def is_a_change(self):
+    def is_a_change(self) -> bool:
         return bool(self.action or self.starts_guard or self.toggles or self.had_guard != self.wants_guard)
 
-    def apply(self):
+    def apply(self) -> None:
         if self.old != self.new:
             if self.old is not None:
                 replace(PREVIOUS, self.old)
@@ -130,7 +134,7 @@ class Deployment:
         for unit, on in self.toggles.items():
             self.units.run("systemctl", "enable" if on else "disable", unit)
 
-    def put_in_force(self):
+    def put_in_force(self) -> None:
         if self.action == "reload":
             self.units.run(PROGRAM, "reload", "--config", CONFIG)
         elif self.action and self.units.attempt("systemctl", self.action, DAEMON)[0] != 0:
@@ -140,7 +144,7 @@ class Deployment:
         if self.starts_guard:
             self.units.restart_guard()
 
-    def take_back(self):
+    def take_back(self) -> str:
         """Says what state that leaves."""
         if self.starts_guard and not self.had_guard:
             self.units.attempt("systemctl", "stop", GUARD)
@@ -159,7 +163,7 @@ class Deployment:
         return "The old config is back."
 
 
-def deploy(module):
+def deploy(module: AnsibleModule) -> dict[str, Any]:
     # Held until this process ends: another run would share the candidate.
     fcntl.flock(os.open(FILE.parent, os.O_RDONLY), fcntl.LOCK_EX)
     old = FILE.read_bytes() if FILE.exists() else None
@@ -184,7 +188,7 @@ def deploy(module):
     return {"changed": deployment.is_a_change(), "action": deployment.action, "changes": deployment.changes, "diff": diff}
 
 
-def main():
+def main() -> None:
     arguments = {
         "content": {"type": "str"},
         "guard": {"type": "bool"},

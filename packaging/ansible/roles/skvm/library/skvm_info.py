@@ -4,7 +4,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.skvm_units import Failure, Units
 
 
-def main():
+def main() -> None:
     module = AnsibleModule({}, supports_check_mode=True)
     units = Units(module)
     version = units.attempt("dpkg-query", "--show", "--showformat=${Version}", "skvm")[1]

@@ -8,7 +8,7 @@ from ansible.module_utils.basic import AnsibleModule
 from ansible.module_utils.skvm_units import GUARD, PROGRAM, Failure, Units, runs_installed_program
 
 
-def take_over(module, units):
+def take_over(module: AnsibleModule, units: Units) -> bool:
     is_behind = not all(it["current"] for it in units.persist(units.daemons))
     guard = units.pid(GUARD)
     guard_is_behind = bool(guard) and not runs_installed_program(guard)
@@ -28,7 +28,7 @@ def take_over(module, units):
     return is_behind or guard_is_behind
 
 
-def main():
+def main() -> None:
     arguments = {
         "before": {"type": "list", "elements": "dict", "required": True},
         "patience": {"type": "int", "required": True},
