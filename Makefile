@@ -41,10 +41,12 @@ loom: setup-lint
 
 test: setup-test lint loom hw-test
 	cargo test --locked --workspace
+	$(MAKE) --no-print-directory kcore-test
 
 test-full: setup-test lint loom hw-test-full
 	cd packaging/ansible && ansible-lint --offline --strict -q
 	cargo test --locked --workspace -- --include-ignored
+	$(MAKE) --no-print-directory kcore-test-full
 
 test-newer-qemu: setup-test
 	scripts/with-newer-qemu.sh cargo test --locked --workspace --test guests -- --include-ignored
@@ -54,6 +56,7 @@ soak: setup-test
 
 bench: setup-bench
 	cargo build --locked --release -p skvm -p skvm-bench
+	$(if $(BENCH),,$(MAKE) --no-print-directory kcore-bench)
 	$(TARGET)/release/skvm-bench $(BENCH)
 
 fuzz: setup-fuzz
@@ -62,6 +65,10 @@ fuzz: setup-fuzz
 # The targets of hw/Makefile, as in `make hw-size`.
 hw-%: setup-hw
 	$(MAKE) --no-print-directory -C hw $*
+
+# Those of kcore/Makefile, as in `make kcore-run`.
+kcore-%:
+	$(MAKE) --no-print-directory -C kcore $*
 
 setup-%:
 	@scripts/setup.sh $*

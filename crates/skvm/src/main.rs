@@ -6,6 +6,8 @@ mod audit;
 mod completions;
 mod config_file;
 mod constrain;
+#[cfg(test)]
+mod conventions;
 mod demo;
 mod device;
 mod exposition;

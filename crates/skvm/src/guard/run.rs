@@ -34,7 +34,7 @@ pub struct Run {
     #[command(flatten)]
     config: ConfigFile,
     /// Where the responses find the topology, resctrl and KSM; for tests
-    #[arg(long, hide = true, default_value = "/")]
+    #[arg(long, value_name = "PATH", hide = true, default_value = "/")]
     root: PathBuf,
 }
 

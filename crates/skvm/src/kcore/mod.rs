@@ -8,8 +8,11 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
+use serde_json::json;
+use skvm_control::args::MemorySize;
+
 use crate::failure::Failure;
-use crate::output;
+use crate::output::Receipt;
 
 /// Make keys and sign guests for KCore
 ///
@@ -29,6 +32,8 @@ pub enum Command {
 pub struct Keygen {
     /// The folder for the two files
     folder: PathBuf,
+    #[command(flatten)]
+    receipt: Receipt,
 }
 
 /// Pack a kernel, an initramfs and a command line into a signed image
@@ -48,11 +53,11 @@ pub struct Sign {
     /// The kernel's command line
     #[arg(long, value_name = "TEXT", default_value = "console=ttyS0")]
     cmdline: String,
-    /// The guest's memory, an even number of MiB up to 3072
-    #[arg(long, value_name = "MIB", default_value_t = 256)]
-    memory: u64,
+    /// The guest's memory, such as 512M or 2G: an even number of MiB, up to 3G
+    #[arg(long, value_name = "SIZE", default_value = "256M")]
+    memory: MemorySize,
     /// The guest's vCPUs
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=4))]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=4))]
     vcpus: u32,
     /// Let the host save the guest, encrypted, and restore any such snapshot as often as it likes
     #[arg(long)]
@@ -63,19 +68,26 @@ pub struct Sign {
     /// Where to write the image
     #[arg(long, short, value_name = "FILE")]
     output: PathBuf,
+    #[command(flatten)]
+    receipt: Receipt,
 }
 
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
         match self {
-            Self::Keygen(Keygen { folder }) => {
+            Self::Keygen(Keygen { folder, receipt }) => {
                 keys::generate(&folder)?;
-                output::print(format_args!(
-                    "Wrote {} and {} in {}. Keep both from the host.",
-                    keys::SIGNING_FILE,
-                    keys::MACHINE_FILE,
-                    folder.display()
-                ))
+                let [signing, machine] = [keys::SIGNING_FILE, keys::MACHINE_FILE]
+                    .map(|it| folder.join(it).to_string_lossy().into_owned());
+                receipt.give(
+                    json!({ "signing_key": signing, "machine_keys": machine }),
+                    Some(format!(
+                        "Wrote {} and {} in {}. Keep both from the host.",
+                        keys::SIGNING_FILE,
+                        keys::MACHINE_FILE,
+                        folder.display()
+                    )),
+                )
             }
             Self::Sign(sign) => sign.run(),
         }
@@ -84,12 +96,12 @@ impl Command {
 
 impl Sign {
     fn run(self) -> Result<(), Failure> {
-        if self.memory == 0 || self.memory > 3072 || self.memory % 2 == 1 {
+        if self.memory.mib > 3072 || self.memory.mib % 2 == 1 {
             return Err(Failure::usage(
-                "--memory must be an even number from 2 to 3072",
+                "--memory must be an even number of MiB, from 2M to 3G",
             ));
         }
-        let memory = self.memory << 20;
+        let memory = u64::from(self.memory.mib) << 20;
         let key = keys::parse_signing(&self.key, &read(&self.key, 4096)?)?;
         let guest = image::Guest {
             kernel: read(&self.kernel, memory)?,
@@ -124,7 +136,11 @@ impl Sign {
         }
         replace(&self.output, &image).map_err(|error| {
             Failure::failed(format!("cannot write {}: {error}", self.output.display()))
-        })
+        })?;
+        self.receipt.give(
+            json!({ "path": self.output.to_string_lossy(), "bytes": image.len() }),
+            None,
+        )
     }
 }
 
