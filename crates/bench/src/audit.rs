@@ -7,7 +7,7 @@ use std::time::Instant;
 use skvm_rig::large_host::{self, CPUS, VMS};
 
 use crate::bench::Bench;
-use crate::row::{Figures, Target};
+use crate::figures::{Figures, Target};
 
 #[derive(Clone, Copy)]
 pub enum Audit {

@@ -15,11 +15,11 @@ use skvm_rig::daemon::Daemon;
 use skvm_rig::dpdk::{self, Placement};
 
 use crate::Options;
+use crate::figures::Figures;
 use crate::huge_pages::HugePages;
 use crate::image::Image;
 use crate::live::Runs;
 use crate::pairs::{self, Race, Side};
-use crate::row::Figures;
 
 /// Two front ends and one back end.
 const MOST_TESTPMDS: usize = 3;

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 use serde_json::Value;
 
 use crate::bench::Bench;
-use crate::row::{Figures, Target};
+use crate::figures::{Figures, Target};
 
 const RUNS: usize = 5;
 const SPIES: [&str; 4] = ["primer", "busy-primer", "slow-primer", "half-primer"];

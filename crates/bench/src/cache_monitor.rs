@@ -12,8 +12,8 @@ use skvm_guard::cache::monitor::{BATCH, Monitor, Roll};
 use skvm_host::cpu::{self, Cpu};
 
 use crate::bench::Bench;
+use crate::figures::{Figures, Target};
 use crate::pairs::{self, SETTLE, Sample, Side};
-use crate::row::{Figures, Target};
 
 /// A thread's nanoseconds, its page faults and its context switches: three, as with real counters.
 const EVENTS: [&str; 3] = [

@@ -11,7 +11,7 @@ use skvm_guard::cache::model::{
 };
 
 use crate::bench::Bench;
-use crate::row::{Figures, Target};
+use crate::figures::{Figures, Target};
 
 const DEFENCES: [Defence; 4] = [
     Defence::None,

@@ -14,7 +14,8 @@ use serde::Deserialize;
 
 use crate::Options;
 use crate::bench::Bench;
-use crate::row::{Figures, Row, Target};
+use crate::figures::{Figures, Target};
+use crate::row::Row;
 
 const VARIABLE: &str = "SKVM_CACHE_TRACES";
 

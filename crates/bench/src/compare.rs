@@ -6,7 +6,7 @@ use std::time::Instant;
 use std::{fs, io};
 
 use crate::bench::Bench;
-use crate::row::{Figures, Target};
+use crate::figures::{Figures, Target};
 
 const THREADS: usize = 4;
 /// For each thread.

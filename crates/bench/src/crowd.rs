@@ -15,9 +15,9 @@ use skvm_rig::front::{Disk, Nic, Options};
 
 use crate::bench::Bench;
 use crate::blk::Reads;
+use crate::figures::{Figures, Target};
 use crate::net::{SHORTEST, Skvm, Traffic};
 use crate::pairs::{self, Race};
-use crate::row::{Figures, Target};
 
 /// The idle NICs, and also the idle disks.
 const EACH: usize = 250;

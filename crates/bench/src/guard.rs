@@ -11,8 +11,8 @@ use skvm_control::guard::State;
 use skvm_rig::guard::{self, Tenant};
 
 use crate::bench::Bench;
+use crate::figures::{Figures, Target};
 use crate::footprint::cpu_time;
-use crate::row::{Figures, Target};
 
 const LIMIT: u32 = 420_000;
 const FUNCTIONS: usize = 64;

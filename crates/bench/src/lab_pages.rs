@@ -14,7 +14,7 @@ use skvm_lab::store::{
 use skvm_rig::tether::tether;
 
 use crate::bench::Bench;
-use crate::row::{Figures, Target};
+use crate::figures::{Figures, Target};
 
 const RUNS: u32 = 100_000;
 /// More rounds would only take long.

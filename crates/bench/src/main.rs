@@ -12,6 +12,7 @@ mod calibrate;
 mod compare;
 mod crowd;
 mod demo;
+mod figures;
 mod footprint;
 mod guard;
 mod huge_pages;
@@ -129,7 +130,7 @@ fn run(options: Options, rows: &[Row]) -> io::Result<ExitCode> {
         write!(io::stdout(), "{}", costs.to_toml())?;
         return Ok(ExitCode::SUCCESS);
     }
-    let bench = Bench::new(options, rows.iter().any(|row| row.uses_dpdk()))?;
+    let bench = Bench::new(options, rows.iter().any(|row| row.heading().uses_dpdk))?;
     let mut report = Report::new(Machine::describe(&bench));
     for (index, &row) in rows.iter().enumerate() {
         eprintln!("[{}/{}] {}", index + 1, rows.len(), row.name());

@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use skvm_iocm::experiment::{Experiment, Plan, SETTLING_TARGET, Summary};
 
 use crate::bench::Bench;
-use crate::row::{Figures, Target};
+use crate::figures::{Figures, Target};
 
 /// Two trials, each with its undoing, in the last ten seconds of a steady load are not flapping.
 const MOST_LATE_DECISIONS: f64 = 4.0;

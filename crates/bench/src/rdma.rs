@@ -17,8 +17,8 @@ use skvm_rig::front::rdma::{
 use skvm_rig::front::{self, Error, Memory, Options, PATIENCE};
 
 use crate::bench::Bench;
+use crate::figures::Target;
 use crate::pairs::{SETTLE, Sample, Side};
-use crate::row::Target;
 
 const DEVICES: &str = "[[rdma]]\nname = \"a\"\n[[rdma]]\nname = \"b\"\n";
 const LARGE: u32 = 64 << 10;

@@ -10,8 +10,8 @@ use skvm_rig::guest::rdma::{self, perftest::Perftest};
 use skvm_rig::guest::{self, Accel, Guest, Spec};
 
 use crate::bench::Bench;
+use crate::figures::Figures;
 use crate::pairs::Comparison;
-use crate::row::Figures;
 
 const BYTES: u32 = 65536;
 const SOFT_ROCE: &str = "rxe0";

@@ -5,9 +5,10 @@ use std::{fmt, io};
 
 use serde::Serialize;
 
+use crate::figures::{Figures, Target};
 use crate::machine::Machine;
 use crate::pairs::Comparison;
-use crate::row::{Figures, Row, Target};
+use crate::row::Row;
 
 /// The version of the JSON document.
 const SCHEMA: u32 = 1;
@@ -63,22 +64,23 @@ impl Report {
 
     /// With `two_builds`, the peer of each rate was another skvm.
     pub fn add(&mut self, row: Row, outcome: io::Result<Figures>, two_builds: bool) {
-        let target = row.target().filter(|target| {
+        let heading = row.heading();
+        let target = heading.target.filter(|target| {
             !two_builds
                 || matches!(target, Target::Under(..) | Target::Over(..))
                 || matches!(row, Row::Live(_) | Row::Crowd(_))
         });
         self.rows.push(Line {
-            name: row.name(),
-            work: row.work(),
-            unit: row.unit(),
+            name: heading.name,
+            work: heading.work,
+            unit: heading.unit,
             peer: match target {
                 None if two_builds
                     && !matches!(row, Row::Switch(_) | Row::RoundTrip(_) | Row::Taps(_)) =>
                 {
                     Some("other skvm")
                 }
-                _ => row.peer(),
+                _ => heading.peer,
             },
             target: target.map(|target| target.to_string()),
             result: match (&outcome, target) {

@@ -17,7 +17,7 @@ use skvm_rig::guest::Spec;
 use crate::bench::Bench;
 use crate::blk::Reads;
 use crate::crowd;
-use crate::row::{Figures, Target};
+use crate::figures::{Figures, Target};
 
 const MACS: [Mac; 2] = [[0x52, 0x54, 3, 0, 0, 1], [0x52, 0x54, 3, 0, 0, 2]];
 const NICS: &str =

@@ -9,8 +9,8 @@ use skvm_rig::front::load::{Port, Tenant};
 use skvm_rig::front::{self, Options};
 
 use crate::bench::Bench;
+use crate::figures::Figures;
 use crate::net::{FCS_LEN, SHORTEST, Traffic};
-use crate::row::Figures;
 
 /// Five times the default `cores.poll_us`, after which an I/O core sleeps.
 const GAP: Duration = Duration::from_millis(1);

@@ -1,8 +1,7 @@
 //! The rows of the table: what each measures, against whom, and its target.
 
-use std::{fmt, io};
+use std::io;
 
-use serde::Serialize;
 use skvm_control::config::RingLayout;
 
 use crate::audit::Audit;
@@ -16,6 +15,7 @@ use crate::cache_traces::CacheTraces;
 use crate::compare::Compare;
 use crate::crowd::Crowd;
 use crate::demo;
+use crate::figures::{Figures, Target};
 use crate::footprint::{self, DEVICES, SILENT_GUESTS};
 use crate::guard::Guard;
 use crate::lab_pages::LabPages;
@@ -23,7 +23,7 @@ use crate::live::Live;
 use crate::modelled::Modelled;
 use crate::net::{self, SHORTEST, Traffic};
 use crate::open_vswitch::OpenVswitch;
-use crate::pairs::{Comparison, Side};
+use crate::pairs::Side;
 use crate::rdma::{self, Rdma};
 use crate::rdma_guests;
 use crate::receive::{self, Receiver, Route};
@@ -58,33 +58,53 @@ pub enum Row {
     CacheSimulated(CacheSimulated),
 }
 
-/// What a row found.
-#[derive(Serialize)]
-#[serde(untagged)]
-pub enum Figures {
-    /// Frames or requests a second, and cycles for each.
-    Race {
-        rate: Comparison,
-        cycles: Option<Comparison>,
-    },
-    /// One figure for each side, in the row's unit.
-    Cost { skvm: f64, peer: Option<f64> },
+/// All that is known of a row before it is measured.
+pub struct Heading {
+    pub name: String,
+    pub work: String,
+    pub unit: &'static str,
+    pub peer: Option<&'static str>,
+    pub target: Option<Target>,
+    pub uses_dpdk: bool,
 }
 
-#[derive(Clone, Copy)]
-pub enum Target {
-    /// The least ratio of rates.
-    Ratio(f64),
-    /// The same in frames a second or, since the front end may cap those, in frames a cycle.
-    RatioOrCycles(f64),
-    /// A bound on the ratio of costs.
-    RatioUnder(f64),
-    /// A bound on our cost, and its unit.
-    Under(f64, &'static str),
-    /// The figure to beat, and its unit.
-    Over(f64, &'static str),
-    /// The least figure and the most, and their unit.
-    Between([f64; 2], &'static str),
+impl Heading {
+    fn new(name: impl Into<String>, work: impl Into<String>, unit: &'static str) -> Self {
+        Self {
+            name: name.into(),
+            work: work.into(),
+            unit,
+            peer: None,
+            target: None,
+            uses_dpdk: false,
+        }
+    }
+
+    fn beside(self, peer: impl Into<Option<&'static str>>) -> Self {
+        Self {
+            peer: peer.into(),
+            ..self
+        }
+    }
+
+    fn aiming(self, target: impl Into<Option<Target>>) -> Self {
+        Self {
+            target: target.into(),
+            ..self
+        }
+    }
+
+    fn under(self, bound: f64) -> Self {
+        let target = Target::Under(bound, self.unit);
+        self.aiming(target)
+    }
+
+    fn with_dpdk(self) -> Self {
+        Self {
+            uses_dpdk: true,
+            ..self
+        }
+    }
 }
 
 impl Row {
@@ -151,163 +171,103 @@ impl Row {
     }
 
     pub fn name(self) -> String {
+        self.heading().name
+    }
+
+    pub fn heading(self) -> Heading {
+        const FRAMES: &str = "frames/s";
+        let frames = |prefix, it: Traffic| {
+            let (size, ports, ring) = (it.frame_size, it.ports, it.ring);
+            Heading::new(
+                format!("{prefix}-{size}-{ports}-{ring}"),
+                format!("{size} B frames, {ports} ports, {ring}"),
+                FRAMES,
+            )
+            .with_dpdk()
+        };
         match self {
-            Self::Net(it) => format!("net-{}-{}-{}", it.frame_size, it.ports, it.ring),
-            Self::Switch(it) => Self::Net(it).name().replace("net", "switch"),
-            Self::RoundTrip(it) => it.name(),
-            Self::Taps(it) => it.name(),
-            Self::Receive(it) => format!("receive-{}", it.name()),
-            Self::Disk(it) => format!("disk-{}-{}", caching(it), it.depth),
-            Self::Rdma(it) => it.name().to_owned(),
-            Self::CacheTraces(it) => it.name().to_owned(),
-            Self::Crowd(it) => it.name().to_owned(),
-            Self::Restart(it) => it.name().to_owned(),
-            Self::Audit(it) => it.name().to_owned(),
-            Self::Compare(it) => it.name().to_owned(),
-            Self::CacheLeak(it) => it.name(),
-            Self::LabPages(it) => it.name().to_owned(),
-            Self::Live(it) => it.name().to_owned(),
-            Self::CacheMonitor(it) => it.name(),
-            Self::Guard(it) => it.name(),
-            Self::Modelled(it) => it.name(),
-            Self::CacheSimulated(it) => it.name(),
-            Self::Demo => "demo".to_owned(),
-            Self::RdmaGuests => "rdma-guests".to_owned(),
-            Self::Idle => "idle".to_owned(),
-            Self::Memory { io_cores: 0 } => "memory-threads".to_owned(),
-            Self::Memory { .. } => "memory-core".to_owned(),
+            Self::Net(it) => frames("net", it)
+                .beside("DPDK")
+                .aiming(Target::RatioOrCycles(1.5)),
+            Self::Switch(it) => frames("switch", it)
+                .beside("Open vSwitch")
+                .aiming(Target::RatioOrCycles(2.0)),
+            Self::RoundTrip(it) => Heading::new(it.name(), it.work(), "µs")
+                .beside("DPDK")
+                .with_dpdk(),
+            Self::Taps(it) => Heading::new(it.name(), it.work(), FRAMES).beside("vhost-net"),
+            // It has no target: a veth's sender does the card's work too, and sets the pace.
+            Self::Receive(it) => {
+                let work = format!("1518 B frames from the host, {}", it.words());
+                Heading::new(format!("receive-{}", it.name()), work, FRAMES)
+                    .beside(Route::Tap.words())
+            }
+            Self::Disk(Reads { direct, depth }) => {
+                let (caching, peer, least) = match direct {
+                    true => ("direct", FIO, 0.9),
+                    false => ("cached", STORAGE_DAEMON, 1.5),
+                };
+                let work = format!("4 KiB random reads, {caching}, depth {depth}");
+                Heading::new(format!("disk-{caching}-{depth}"), work, "reads/s")
+                    .beside(peer)
+                    .aiming(Target::Ratio(least))
+            }
+            Self::Idle => Heading::new(
+                "idle",
+                format!("{SILENT_GUESTS} guests attached and silent"),
+                "% of a core",
+            )
+            .beside("DPDK")
+            .under(1.0)
+            .with_dpdk(),
+            Self::Memory { io_cores } => {
+                let (name, how) = match io_cores {
+                    0 => ("memory-threads", "a thread each"),
+                    _ => ("memory-core", "one I/O core"),
+                };
+                Heading::new(name, format!("Own memory, {DEVICES} devices, {how}"), "MiB")
+                    .under(64.0)
+                    .with_dpdk()
+            }
+            Self::Demo => Heading::new("demo", "`skvm demo`, from start to end", "s").under(120.0),
+            Self::RdmaGuests => Heading::new("rdma-guests", rdma_guests::work(), "writes/s")
+                .beside("soft-RoCE")
+                .aiming(Target::Ratio(20.0)),
+            Self::Rdma(it) => Heading::new(it.name(), it.work(), it.unit())
+                .beside(it.peer())
+                .aiming(it.target()),
+            Self::Crowd(it) => Heading {
+                uses_dpdk: !matches!(it, Crowd::Start | Crowd::Add),
+                ..Heading::new(it.name(), it.work(), it.unit())
+                    .beside(it.peer())
+                    .aiming(it.target())
+            },
+            Self::Restart(it) => Heading::new(it.name(), it.work(), "ms").aiming(it.target()),
+            Self::Audit(it) => Heading::new(it.name(), it.work(), "ms").aiming(it.target()),
+            Self::Compare(it) => Heading::new(it.name(), it.work(), it.unit()).aiming(it.target()),
+            Self::LabPages(it) => {
+                Heading::new(it.name(), it.work(), LabPages::UNIT).aiming(LabPages::TARGET)
+            }
+            Self::Live(it) => Heading::new(it.name(), it.work(), it.unit())
+                .beside(it.peer())
+                .aiming(it.target()),
+            Self::Modelled(it) => Heading::new(it.name(), it.work(), it.unit()).aiming(it.target()),
+            Self::Guard(it) => Heading::new(it.name(), it.work(), it.unit())
+                .beside(it.peer())
+                .aiming(it.target()),
+            Self::CacheTraces(it) => {
+                Heading::new(it.name(), it.work(), it.unit()).aiming(it.target())
+            }
+            Self::CacheMonitor(it) => {
+                Heading::new(it.name(), it.work(), CacheMonitor::UNIT).aiming(it.target())
+            }
+            Self::CacheLeak(it) => {
+                Heading::new(it.name(), it.work(), it.unit()).aiming(it.target())
+            }
+            Self::CacheSimulated(it) => Heading::new(it.name(), it.work(), it.unit())
+                .beside(it.peer())
+                .aiming(it.target()),
         }
-    }
-
-    pub fn work(self) -> String {
-        match self {
-            Self::RoundTrip(it) => it.work(),
-            Self::Taps(it) => it.work(),
-            Self::Net(it) | Self::Switch(it) => format!(
-                "{} B frames, {} ports, {}",
-                it.frame_size, it.ports, it.ring
-            ),
-            Self::Receive(it) => format!("1518 B frames from the host, {}", it.words()),
-            Self::Disk(it) => format!("4 KiB random reads, {}, depth {}", caching(it), it.depth),
-            Self::Rdma(it) => it.work().to_owned(),
-            Self::CacheTraces(it) => it.work().to_owned(),
-            Self::Crowd(it) => it.work(),
-            Self::Restart(it) => it.work().to_owned(),
-            Self::Audit(it) => it.work(),
-            Self::Compare(it) => it.work().to_owned(),
-            Self::CacheLeak(it) => it.work(),
-            Self::LabPages(it) => it.work().to_owned(),
-            Self::Live(it) => it.work().to_owned(),
-            Self::CacheMonitor(it) => it.work(),
-            Self::Guard(it) => it.work(),
-            Self::Modelled(it) => it.work(),
-            Self::CacheSimulated(it) => it.work(),
-            Self::Demo => "`skvm demo`, from start to end".to_owned(),
-            Self::RdmaGuests => rdma_guests::work(),
-            Self::Idle => format!("{SILENT_GUESTS} guests attached and silent"),
-            Self::Memory { io_cores: 0 } => format!("Own memory, {DEVICES} devices, a thread each"),
-            Self::Memory { .. } => format!("Own memory, {DEVICES} devices, one I/O core"),
-        }
-    }
-
-    pub fn peer(self) -> Option<&'static str> {
-        match self {
-            Self::Net(_) | Self::Idle | Self::RoundTrip(_) => Some("DPDK"),
-            Self::Switch(_) => Some("Open vSwitch"),
-            Self::Taps(_) => Some("vhost-net"),
-            Self::Receive(_) => Some(Route::Tap.words()),
-            Self::Demo | Self::Restart(_) | Self::Audit(_) | Self::Compare(_) => None,
-            Self::CacheMonitor(_) => None,
-            Self::Guard(it) => it.peer(),
-            Self::CacheLeak(_) => None,
-            Self::RdmaGuests => Some("soft-RoCE"),
-            Self::Disk(Reads { direct: false, .. }) => Some(STORAGE_DAEMON),
-            Self::Disk(_) => Some(FIO),
-            Self::Memory { .. } | Self::Modelled(_) => None,
-            Self::CacheSimulated(it) => it.peer(),
-            Self::Rdma(it) => Some(it.peer()),
-            Self::CacheTraces(_) => None,
-            Self::Crowd(it) => it.peer(),
-            Self::LabPages(_) => None,
-            Self::Live(it) => it.peer(),
-        }
-    }
-
-    pub fn unit(self) -> &'static str {
-        match self {
-            Self::Net(_) | Self::Switch(_) | Self::Taps(_) | Self::Receive(_) => "frames/s",
-            Self::RoundTrip(_) => "µs",
-            Self::Disk(_) => "reads/s",
-            Self::Idle => "% of a core",
-            Self::Demo => "s",
-            Self::RdmaGuests => "writes/s",
-            Self::Restart(_) | Self::Audit(_) => "ms",
-            Self::Memory { .. } => "MiB",
-            Self::CacheLeak(it) => it.unit(),
-            Self::Compare(it) => it.unit(),
-            Self::Rdma(it) => it.unit(),
-            Self::CacheTraces(it) => it.unit(),
-            Self::Crowd(it) => it.unit(),
-            Self::LabPages(_) => LabPages::UNIT,
-            Self::Live(it) => it.unit(),
-            Self::CacheMonitor(_) => CacheMonitor::UNIT,
-            Self::Guard(it) => it.unit(),
-            Self::Modelled(it) => it.unit(),
-            Self::CacheSimulated(it) => it.unit(),
-        }
-    }
-
-    pub fn target(self) -> Option<Target> {
-        Some(match self {
-            // A veth's sender does the card's work too, and sets the pace.
-            Self::Receive(_) => return None,
-            Self::Taps(_) | Self::RoundTrip(_) => return None,
-            Self::Net(_) => Target::RatioOrCycles(1.5),
-            Self::Switch(_) => Target::RatioOrCycles(2.0),
-            Self::Disk(Reads { direct: false, .. }) => Target::Ratio(1.5),
-            Self::Disk(_) => Target::Ratio(0.9),
-            Self::Demo => Target::Under(120.0, self.unit()),
-            Self::RdmaGuests => Target::Ratio(20.0),
-            Self::Idle => Target::Under(1.0, self.unit()),
-            Self::Memory { .. } => Target::Under(64.0, self.unit()),
-            Self::Rdma(it) => it.target(),
-            Self::CacheTraces(it) => it.target(),
-            Self::Crowd(it) => it.target(),
-            Self::Restart(it) => it.target(),
-            Self::Audit(it) => it.target(),
-            Self::Compare(it) => it.target(),
-            Self::CacheLeak(it) => it.target()?,
-            Self::LabPages(_) => LabPages::TARGET,
-            Self::Live(it) => it.target(),
-            Self::CacheMonitor(it) => it.target()?,
-            Self::Guard(it) => it.target()?,
-            Self::Modelled(it) => it.target(),
-            Self::CacheSimulated(it) => it.target()?,
-        })
-    }
-
-    pub fn uses_dpdk(self) -> bool {
-        !matches!(
-            self,
-            Self::Receive(_)
-                | Self::Taps(_)
-                | Self::Disk(_)
-                | Self::Rdma(_)
-                | Self::Demo
-                | Self::RdmaGuests
-                | Self::Restart(_)
-                | Self::Audit(_)
-                | Self::Compare(_)
-                | Self::CacheMonitor(_)
-                | Self::CacheLeak(_)
-                | Self::Guard(_)
-                | Self::CacheTraces(_)
-                | Self::Crowd(Crowd::Start | Crowd::Add)
-                | Self::LabPages(_)
-                | Self::Live(_)
-                | Self::Modelled(_)
-                | Self::CacheSimulated(_)
-        )
     }
 
     pub fn measure(self, bench: &Bench) -> io::Result<Figures> {
@@ -377,60 +337,9 @@ impl Row {
     }
 }
 
-fn caching(reads: Reads) -> &'static str {
-    if reads.direct { "direct" } else { "cached" }
-}
-
-impl Target {
-    pub fn is_met(self, figures: &Figures) -> bool {
-        match (self, figures) {
-            (Self::Ratio(least), Figures::Race { rate, .. }) => rate.ratio >= least,
-            (Self::RatioOrCycles(least), Figures::Race { rate, cycles }) => {
-                rate.ratio >= least || cycles.as_ref().is_some_and(|it| it.ratio * least <= 1.0)
-            }
-            (Self::RatioUnder(bound), Figures::Race { rate, .. }) => rate.ratio < bound,
-            (Self::Under(bound, _), Figures::Cost { skvm, .. }) => *skvm < bound,
-            (Self::Over(bound, _), Figures::Cost { skvm, .. }) => *skvm > bound,
-            (Self::Between([low, high], _), Figures::Cost { skvm, .. }) => {
-                (low..=high).contains(skvm)
-            }
-            _ => false,
-        }
-    }
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Ratio(least) => write!(f, "≥ {least}×"),
-            Self::RatioOrCycles(least) => {
-                write!(f, "≥ {least}×, or ≤ {:.2}× the cycles", 1.0 / least)
-            }
-            Self::RatioUnder(bound) => write!(f, "< {bound}×"),
-            Self::Under(bound, unit) => write!(f, "< {bound} {unit}"),
-            Self::Over(bound, unit) => write!(f, "> {bound} {unit}"),
-            Self::Between([low, high], unit) => write!(f, "{low:.0} to {high:.0} {unit}"),
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_ratio_is_met_by_the_rate_or_by_the_cycles() {
-        let met = |rate, cycles| {
-            let [rate, cycles] = [rate, cycles].map(|ours| Comparison::of(vec![[ours, 1.0]]));
-            Target::RatioOrCycles(2.0).is_met(&Figures::Race {
-                rate,
-                cycles: Some(cycles),
-            })
-        };
-        assert!(met(2.0, 2.0));
-        assert!(met(1.0, 0.5));
-        assert!(!met(1.99, 0.51));
-    }
 
     #[test]
     fn rows_are_chosen_by_prefix_and_a_typo_is_refused() {

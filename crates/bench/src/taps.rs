@@ -18,10 +18,10 @@ use skvm_rig::front::{self, Connection, Memory, Options, Queue};
 use skvm_rig::guest::Spec;
 
 use crate::bench::Bench;
+use crate::figures::Figures;
 use crate::net::FCS_LEN;
 use crate::pairs::{Comparison, SETTLE, Sample, Side};
 use crate::receive::{isolated, run};
-use crate::row::Figures;
 
 const RING: u16 = 256;
 /// Half a ring, so that no frame finds it empty.

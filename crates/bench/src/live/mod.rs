@@ -11,7 +11,7 @@ use std::io;
 use self::phases::Phase;
 pub use self::phases::Runs;
 use crate::bench::Bench;
-use crate::row::{Figures, Target};
+use crate::figures::{Figures, Target};
 
 #[derive(Clone, Copy)]
 pub enum Live {
