@@ -101,10 +101,11 @@ install -d "$share"/{bash-completion/completions,zsh/vendor-completions,fish/ven
 # The manual stays uncompressed, so that its links work.
 install -D -m 644 -t "$doc" docs/*.md packaging/deb/copyright
 sed 's,](../docs/,](,g' hw/README.md >"$doc/monitor.md"
-sed -i 's,](../hw/README.md,](monitor.md,g' "$doc"/*.md
+sed 's,](../docs/,](,g' kcore/README.md >"$doc/kcore-proofs.md"
 install -D -m 644 -t "$doc/images" docs/images/*
 install -D -m 644 -t "$doc/examples" packaging/skvm.toml
 sed 's,](docs/,](,g' README.md >"$doc/README.md"
+sed -Ei 's,]\((\.\./)?hw/README.md,](monitor.md,g; s,]\((\.\./)?kcore/README.md,](kcore-proofs.md,g' "$doc"/*.md
 install -m 644 ARCHITECTURE.md "$doc"
 fill packaging/deb/changelog.in >"$doc/changelog"
 third_party >"$doc/third-party"
