@@ -97,7 +97,7 @@ pub fn soak(length: Duration, has_guests: bool) {
         let mut growth = Growth::of(site.processes());
         while start.elapsed() < length || !growth.is_telling() {
             round(&mut site, false);
-            growth.sample(site.processes(), &site.host);
+            growth.sample(site.processes(), &site.host, &site.guard);
         }
         growth.expect_none();
         site.restart(Outages::kill);
