@@ -1,11 +1,12 @@
 /*
- * An OpenSSL provider that stands for an accelerator of SHA-256. It counts its work in the file
- * $OFFLOAD_COUNTER. $OFFLOAD_FAULT makes it misbehave.
+ * An OpenSSL provider and engine that stand for an accelerator of SHA-256. It counts its work in the
+ * file $OFFLOAD_COUNTER. $OFFLOAD_FAULT makes it misbehave.
  */
 #define OPENSSL_SUPPRESS_DEPRECATED
 #include <fcntl.h>
 #include <openssl/core_dispatch.h>
 #include <openssl/core_names.h>
+#include <openssl/engine.h>
 #include <openssl/params.h>
 #include <openssl/sha.h>
 #include <stdio.h>
@@ -16,6 +17,17 @@
 
 /* nginx's workers lose their environment, so it is read at the start. */
 static int counter = -1, is_wrong, is_wrong_when_long, is_idle, is_empty;
+
+static void read_environment(void)
+{
+	const char *fault = getenv("OFFLOAD_FAULT"), *file = getenv("OFFLOAD_COUNTER");
+
+	is_wrong = fault && !strcmp(fault, "wrong");
+	is_wrong_when_long = fault && !strcmp(fault, "long");
+	is_idle = fault && !strcmp(fault, "idle");
+	is_empty = fault && !strcmp(fault, "empty");
+	counter = file ? open(file, O_WRONLY) : -1;
+}
 
 static void *create(void *provider)
 {
@@ -86,15 +98,59 @@ int OSSL_provider_init(const OSSL_CORE_HANDLE *core, const OSSL_DISPATCH *in,
 		       const OSSL_DISPATCH **out, void **provider)
 {
 	static const OSSL_DISPATCH functions[] = { FUNCTION(PROVIDER_QUERY_OPERATION, query), { 0, NULL } };
-	const char *fault = getenv("OFFLOAD_FAULT"), *file = getenv("OFFLOAD_COUNTER");
 
 	(void)in;
-	is_wrong = fault && !strcmp(fault, "wrong");
-	is_wrong_when_long = fault && !strcmp(fault, "long");
-	is_idle = fault && !strcmp(fault, "idle");
-	is_empty = fault && !strcmp(fault, "empty");
-	counter = file ? open(file, O_WRONLY) : -1;
+	read_environment();
 	*provider = (void *)core;
 	*out = functions;
 	return 1;
 }
+
+static EVP_MD *method;
+
+static int engine_begin(EVP_MD_CTX *context)
+{
+	return begin(EVP_MD_CTX_get0_md_data(context), NULL);
+}
+
+static int engine_update(EVP_MD_CTX *context, const void *data, size_t length)
+{
+	return SHA256_Update(EVP_MD_CTX_get0_md_data(context), data, length);
+}
+
+static int engine_finish(EVP_MD_CTX *context, unsigned char *digest)
+{
+	size_t length;
+
+	return finish(EVP_MD_CTX_get0_md_data(context), digest, &length, SHA256_DIGEST_LENGTH);
+}
+
+static int engine_query(ENGINE *engine, const EVP_MD **digest, const int **list, int wanted)
+{
+	static const int all[] = { NID_sha256 };
+
+	(void)engine;
+	if (!digest) {
+		*list = all;
+		return !is_empty;
+	}
+	*digest = wanted == NID_sha256 ? method : NULL;
+	return *digest != NULL;
+}
+
+static int engine_bind(ENGINE *engine, const char *name)
+{
+	(void)name;
+	read_environment();
+	method = EVP_MD_meth_new(NID_sha256, NID_sha256WithRSAEncryption);
+	return method && EVP_MD_meth_set_result_size(method, SHA256_DIGEST_LENGTH) &&
+	       EVP_MD_meth_set_input_blocksize(method, SHA256_CBLOCK) &&
+	       EVP_MD_meth_set_app_datasize(method, sizeof(SHA256_CTX)) &&
+	       EVP_MD_meth_set_flags(method, EVP_MD_FLAG_DIGALGID_ABSENT) &&
+	       EVP_MD_meth_set_init(method, engine_begin) && EVP_MD_meth_set_update(method, engine_update) &&
+	       EVP_MD_meth_set_final(method, engine_finish) && ENGINE_set_id(engine, "card") &&
+	       ENGINE_set_name(engine, "A stand-in") && ENGINE_set_digests(engine, engine_query);
+}
+
+IMPLEMENT_DYNAMIC_CHECK_FN()
+IMPLEMENT_DYNAMIC_BIND_FN(engine_bind)

@@ -33,7 +33,7 @@ fn command(bench: &Bench, sets: &[&str]) -> Command {
     )
 }
 
-fn with_card(fault: &str) -> (Bench, Ended) {
+fn with_card(kind: &str, fault: &str) -> (Bench, Ended) {
     let bench = Bench::new("");
     bench.write("offload.c", include_str!("offload.c"));
     bench.write("counter", "0");
@@ -52,7 +52,7 @@ fn with_card(fault: &str) -> (Bench, Ended) {
     assert!(cc.current_dir(bench.folder()).status().unwrap().success());
     let [module, counter] = [("module", "card.so"), ("counter", "counter")]
         .map(|it| format!("{}={}", it.0, bench.path(it.1).display()));
-    let mut command = command(&bench, &["provider=card", &module, &counter]);
+    let mut command = command(&bench, &[&format!("{kind}=card"), &module, &counter]);
     command
         .env("OFFLOAD_FAULT", fault)
         .env("OFFLOAD_COUNTER", bench.path("counter"));
@@ -79,6 +79,15 @@ fn the_aes_instructions_save_the_server_cpu_for_each_bit() {
 
 #[test]
 fn a_sound_provider_passes_and_a_wrong_or_bypassed_one_fails_its_cases() {
+    expect_only_a_sound_card_to_pass("provider");
+}
+
+#[test]
+fn a_sound_engine_passes_and_a_wrong_or_bypassed_one_fails_its_cases() {
+    expect_only_a_sound_card_to_pass("engine");
+}
+
+fn expect_only_a_sound_card_to_pass(kind: &str) {
     for (fault, ending) in [
         ("", "done"),
         ("wrong", "wrong answer for SHA-256 (FIPS 180)"),
@@ -92,7 +101,7 @@ fn a_sound_provider_passes_and_a_wrong_or_bypassed_one_fails_its_cases() {
             "the counter of card stood still, so it was bypassed",
         ),
     ] {
-        let (bench, ended) = with_card(fault);
+        let (bench, ended) = with_card(kind, fault);
         ended.with((!fault.is_empty()).into());
         let endings = bench.endings();
         assert!(
