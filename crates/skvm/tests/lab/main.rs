@@ -5,9 +5,11 @@ mod compare;
 mod endings;
 mod guests;
 mod import;
+mod jailhouse;
 #[path = "../../../lab/tests/lab/made_up.rs"]
 mod made_up;
 mod mitigations;
+mod nested;
 mod plans;
 mod reboot;
 mod remote;
