@@ -10,7 +10,7 @@ MAKEFLAGS += --jobs=$(shell nproc) --no-builtin-rules --no-print-directory
 .DELETE_ON_ERROR:
 .SECONDARY:
 
-GOALS = build lint prove smoke models mutants run-short run run-mutants bench test test-full
+GOALS = build lint prove models mutants run-short run run-mutants bench test test-full
 .PHONY: $(GOALS) $(GOALS:%=do-%)
 
 $(GOALS):

@@ -6,7 +6,7 @@ i64 export_freeze(i64 vm)
 {
 	if (!vm_in_phase(vm, RUNNING) || !vm_at_rest(vm) || !vms[vm].exportable || vms[vm].device != NONE)
 		return KCORE_REFUSED;
-	crypto_begin_export(vm);
+	crypto_begin_export(vm, vms[vm].exportable);
 	vms[vm].phase = FROZEN;
 	vms[vm].cursor = RAM_FRAME;
 	return KCORE_OK;
@@ -14,7 +14,7 @@ i64 export_freeze(i64 vm)
 
 i64 export_thaw(i64 vm)
 {
-	if (!vm_in_phase(vm, FROZEN))
+	if (!vm_in_phase(vm, FROZEN) || vms[vm].exportable == KCORE_POLICY_MOVE)
 		return KCORE_REFUSED;
 	vms[vm].phase = RUNNING;
 	return KCORE_OK;
@@ -120,14 +120,23 @@ i64 export_record(i64 vm, i64 record, i64 p)
 	return flag;
 }
 
+i64 import_ticket(i64 vm)
+{
+	if (!vm_in_phase(vm, LOADING) || vms[vm].exportable)
+		return KCORE_REFUSED;
+	crypto_draw_ticket(vm);
+	vms[vm].exportable = KCORE_POLICY_MOVE;
+	return KCORE_OK;
+}
+
 i64 import_begin(i64 vm)
 {
 	/* A frame that was loaded before would be in the VM with no signature and no tag. */
 	if (!vm_in_phase(vm, LOADING) || vms[vm].device != NONE || !vm_owns_nothing(vm))
 		return KCORE_REFUSED;
-	crypto_begin_import(vm);
+	vms[vm].exportable = vms[vm].exportable == KCORE_POLICY_MOVE ? KCORE_POLICY_MOVE : KCORE_POLICY_SNAPSHOT;
+	crypto_begin_import(vm, vms[vm].exportable);
 	vms[vm].phase = IMPORTING;
-	vms[vm].exportable = 1;
 	return KCORE_OK;
 }
 

@@ -2,6 +2,8 @@
  * Snapshots and migration. An export is a sequence of sealed records. The core writes them only in
  * order and leaves none out, and the cipher binds each to its place. So whoever opens the last
  * record has opened them all.
+ *
+ * The key of a move also depends on a ticket, which one VM on one machine has drawn and can use once.
  */
 #ifndef EXPORT_H
 #define EXPORT_H
@@ -19,7 +21,8 @@
       vm_becomes{A, B}(vm, FROZEN, WAS(vms[vm].exportable), RAM_FRAME, NONE) && only_books_change{A, B});
 
   predicate thaws{A, B}(integer vm, integer result) =
-    GUARDED(in_phase(vm, FROZEN), phase_becomes{A, B}(vm, RUNNING) && only_books_change{A, B});
+    GUARDED(in_phase(vm, FROZEN) && vms[vm].exportable != KCORE_POLICY_MOVE,
+      phase_becomes{A, B}(vm, RUNNING) && only_books_change{A, B});
 
   predicate is_next(integer vm, integer record) = vms[vm].cursor <= record <= KCORE_LAST_RECORD &&
     (record < FRAMES ==> target[vm][record] != NONE) &&
@@ -50,9 +53,16 @@
   predicate seals_own{A, B}(integer vm, integer record, integer flag) =
     is_text{A, B}(vm, record) && \forall integer i; is_word(i) ==> NOW(seals(vm, record, flag, i, plain[i], sealed[i]));
 
+  predicate tickets{A, B}(integer vm, integer result) =
+    GUARDED(in_phase(vm, LOADING) && vms[vm].exportable == 0,
+      vm_becomes{A, B}(vm, LOADING, KCORE_POLICY_MOVE, WAS(vms[vm].cursor), WAS(vms[vm].device)) &&
+      only_books_change{A, B});
+
   predicate restores{A, B}(integer vm, integer result) =
     GUARDED(in_phase(vm, LOADING) && vms[vm].device == NONE && owns_nothing(vm),
-      vm_becomes{A, B}(vm, IMPORTING, 1, WAS(vms[vm].cursor), NONE) && only_books_change{A, B});
+      vm_becomes{A, B}(vm, IMPORTING,
+        WAS(vms[vm].exportable) == KCORE_POLICY_MOVE ? KCORE_POLICY_MOVE : KCORE_POLICY_SNAPSHOT,
+        WAS(vms[vm].cursor), NONE) && only_books_change{A, B});
 
   predicate may_import(integer vm, integer record, integer p, integer flag) =
     in_phase(vm, IMPORTING) && RAM_FRAME <= record <= KCORE_LAST_RECORD && is_hosts_ram(p) &&
@@ -102,6 +112,14 @@ i64 export_thaw(i64 vm);
   ensures \result >= 0 ==> seals_own{Pre, Post}(vm, record, \result);
 */
 i64 export_record(i64 vm, i64 record, i64 p);
+
+/*@ requires core_ok;
+  assigns vms_box, token_box, outside;
+  ensures core_ok;
+  ensures tickets{Pre, Post}(vm, \result);
+  ensures \result >= 0 ==> \forall integer i; 0 <= i < 3 ==> from_cipher(token[i]);
+*/
+i64 import_ticket(i64 vm);
 
 /*@ requires core_ok;
   assigns vms_box, outside;

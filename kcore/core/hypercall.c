@@ -38,6 +38,8 @@ static i64 dispatch(u64 id, i64 vm, i64 a, i64 b, i64 c, i64 d)
 		return vm_reclaim(vm, a, b, c);
 	case KCORE_VM_FREE:
 		return vm_free(vm);
+	case KCORE_VM_TICKET:
+		return import_ticket(vm);
 	default:
 		return KCORE_UNKNOWN;
 	}
@@ -46,7 +48,7 @@ static i64 dispatch(u64 id, i64 vm, i64 a, i64 b, i64 c, i64 d)
 i64 hypercall(u64 id, i64 vm, i64 a, i64 b, i64 c, i64 d)
 {
 	i64 result = dispatch(id, vm, a, b, c, d);
-	i64 words = result < 0 ? 0 : id == KCORE_VM_FREEZE ? 3 : id == KCORE_VM_EXPORT ? 2 : 0;
+	i64 words = result < 0 ? 0 : id == KCORE_VM_FREEZE || id == KCORE_VM_TICKET ? 3 : id == KCORE_VM_EXPORT ? 2 : 0;
 
 	/*@ loop invariant 0 <= i <= REPLY_WORDS;
 	  loop invariant \forall integer j; 0 <= j < i ==> reply[j] == (j < words ? token[j] : 0);

@@ -5,7 +5,7 @@
 #include "export.h"
 
 /*@
-  predicate is_known(integer id) = KCORE_VM_CREATE <= id <= KCORE_VM_FREE && id != KCORE_VCPU_RUN;
+  predicate is_known(integer id) = KCORE_VM_CREATE <= id <= KCORE_VM_TICKET && id != KCORE_VCPU_RUN;
 
   predicate host_step{A, B}(integer id, integer vm, integer a, integer b, integer c, integer d, integer result) =
     (id == KCORE_VM_CREATE ==> creates{A, B}(vm, result)) &&
@@ -21,6 +21,7 @@
     (id == KCORE_VM_STOP ==> stops{A, B}(vm, result)) &&
     (id == KCORE_VM_RECLAIM ==> reclaims{A, B}(vm, a, b, c, result)) &&
     (id == KCORE_VM_FREE ==> frees{A, B}(vm, result)) &&
+    (id == KCORE_VM_TICKET ==> tickets{A, B}(vm, result)) &&
     (!is_known(id) ==> unchanged{A, B} && result == (id == KCORE_VERSION ? KCORE_ABI_VERSION : KCORE_UNKNOWN));
 
   // What a call puts in a VM or its snapshot. The host does not see this.
@@ -30,9 +31,9 @@
     (id == KCORE_VM_EXPORT && result >= 0 ==> seals_own{A, B}(vm, a, result)) &&
     (id == KCORE_VM_IMPORT && result == KCORE_OK ==> takes_record{A, B}(vm, a, c));
 
-  // A salt, a tag, or nothing.
+  // A salt, a ticket, a tag, or nothing.
   logic integer reply_words(integer id, integer result) =
-    result < 0 ? 0 : id == KCORE_VM_FREEZE ? 3 : id == KCORE_VM_EXPORT ? 2 : 0;
+    result < 0 ? 0 : id == KCORE_VM_FREEZE || id == KCORE_VM_TICKET ? 3 : id == KCORE_VM_EXPORT ? 2 : 0;
 */
 
 /*@ requires core_ok;

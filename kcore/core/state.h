@@ -56,7 +56,7 @@ enum phase { FREE, LOADING, RUNNING, FROZEN, IMPORTING, STOPPED };
 
 struct vm {
 	i64 phase;
-	i64 exportable;
+	i64 exportable; /* how: a KCORE_POLICY_*, or 0. While LOADING, MOVE means that it holds a ticket */
 	i64 cursor; /* the first record that an export has not passed */
 	i64 device; /* its PCI function, or NONE */
 	i64 bar_home, bar_frame, bar_frames; /* the device's registers: for the guest, and really */
@@ -93,7 +93,7 @@ BOX(u64, start_box, [CPUS][2]);
 BOX(u64, reply_box, [REPLY_WORDS]);
 #define reply reply_box.at
 
-/* The crypto library's arguments and results. A token is a signature, a salt, a seed or a tag. */
+/* The crypto library's arguments and results. A token is a signature, a salt, a ticket, a seed or a tag. */
 #define TOKEN_WORDS 8
 BOX(u64, plain_box, [PAGE_WORDS]);
 BOX(u64, sealed_box, [PAGE_WORDS]);

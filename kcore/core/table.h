@@ -27,13 +27,15 @@ void table_init(void);
 */
 i64 table_is_run(i64 first, i64 n);
 
-/*@ requires tables_ok && is_principal(who) && is_frame(f);
+/*@ requires leaves_ok;
+  requires is_principal(who) && is_frame(f);
   assigns \nothing;
   ensures \result == target[who][f] && NONE <= \result < FRAMES;
 */
 i64 table_lookup(i64 who, i64 f);
 
-/*@ requires tables_ok && is_principal(who) && is_frame(first) && 0 <= n <= FRAMES - first;
+/*@ requires leaves_ok;
+  requires is_principal(who) && is_frame(first) && 0 <= n <= FRAMES - first;
   assigns \nothing;
   ensures \result != 0 <==> unmapped(who, first, n);
 */

@@ -110,7 +110,7 @@ i64 vm_boot(i64 vm, i64 entry, i64 argument, i64 policy, i64 identity)
 	vcpu_reset(vm, 0, (u64)entry, (u64)argument);
 	clock_offset[vm] = hw_counter();
 	power[vm][0] = READY;
-	vms[vm].exportable = policy == KCORE_POLICY_EXPORT;
+	vms[vm].exportable = policy == KCORE_POLICY_SNAPSHOT || policy == KCORE_POLICY_MOVE ? policy : 0;
 	vms[vm].phase = RUNNING;
 	return KCORE_OK;
 }

@@ -47,8 +47,8 @@
   predicate boots{A, B}(integer vm, integer policy, integer result) =
     WAS(in_phase(vm, LOADING)) && forged{A, B}(result) ||
     GUARDED(in_phase(vm, LOADING),
-      vm_becomes{A, B}(vm, RUNNING, policy == KCORE_POLICY_EXPORT ? 1 : 0, WAS(vms[vm].cursor),
-        WAS(vms[vm].device)) &&
+      vm_becomes{A, B}(vm, RUNNING, policy == KCORE_POLICY_SNAPSHOT || policy == KCORE_POLICY_MOVE ? policy : 0,
+        WAS(vms[vm].cursor), WAS(vms[vm].device)) &&
       only_vm_changes{A, B}(vm) && same_power_but{A, B}(vm, 0) && NOW(power[vm][0]) == READY);
 
   predicate is_blank(integer vm) =

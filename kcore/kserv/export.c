@@ -6,15 +6,31 @@
 
 #define HEADER_BYTES offsetof(struct kserv_record, text)
 
+int kserv_ticket(struct kserv_vm *vm, struct kserv_ticket __user *user)
+{
+	struct arm_smccc_res drawn;
+	struct kserv_ticket ticket;
+
+	arm_smccc_1_1_hvc(KCORE_VM_TICKET, vm->id, &drawn);
+	if (drawn.a0 != KCORE_OK)
+		return kcore_errno(drawn.a0);
+	ticket = (struct kserv_ticket){ { drawn.a1, drawn.a2, drawn.a3 } };
+	return copy_to_user(user, &ticket, sizeof(ticket)) ? -EFAULT : 0;
+}
+
 int kserv_freeze(struct kserv_vm *vm, struct kserv_state __user *user)
 {
 	struct arm_smccc_1_2_regs call = { KCORE_VM_FREEZE, vm->id };
+	struct kserv_ticket ticket;
 	struct kserv_state state;
 
+	if (copy_from_user(&ticket, &user->ticket, sizeof(ticket)))
+		return -EFAULT;
+	call.a6 = ticket.word[0], call.a7 = ticket.word[1], call.a8 = ticket.word[2];
 	arm_smccc_1_2_hvc(&call, &call);
 	if (call.a0 != KCORE_OK)
 		return kcore_errno(call.a0);
-	state = (struct kserv_state){ { call.a1, call.a2, call.a3 }, vm->control, vm->spis_enabled };
+	state = (struct kserv_state){ { call.a1, call.a2, call.a3 }, ticket, vm->control, vm->spis_enabled };
 	memcpy(state.route, vm->route, sizeof(state.route));
 	for (int i = 0; i < KCORE_VCPUS; i++) {
 		state.vcpu[i].enabled = vm->vcpu[i].enabled;

@@ -20,7 +20,8 @@ struct kserv_vcpu {
 };
 
 struct kserv_vm {
-	u64 id;
+	u64 id; /* the core's number for it */
+	bool created;
 	u64 frames;
 	u32 vcpu_count, flags;
 
@@ -70,6 +71,7 @@ static inline u64 kserv_deliverable(struct kserv_vm *vm, struct kserv_vcpu *vcpu
 void kserv_kick(struct kserv_vcpu *vcpu);
 int kserv_run(struct kserv_vm *vm, struct kserv_run __user *user);
 
+int kserv_ticket(struct kserv_vm *vm, struct kserv_ticket __user *user);
 int kserv_freeze(struct kserv_vm *vm, struct kserv_state __user *user);
 int kserv_export(struct kserv_vm *vm, struct kserv_record __user *user);
 int kserv_restore(struct kserv_vm *vm, const struct kserv_state __user *user);

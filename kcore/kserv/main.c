@@ -10,9 +10,17 @@
 
 #include "kserv.h"
 
+static int claim_number(struct kserv_vm *vm)
+{
+	for (u64 id = 1; !vm->id && id <= KCORE_VMS; id++)
+		if (kcore_call(KCORE_VM_CREATE, id, 0, 0, 0, 0) == KCORE_OK)
+			vm->id = id;
+	return vm->id ? 0 : -ENOSPC;
+}
+
 static int create(struct kserv_vm *vm, const struct kserv_create *request)
 {
-	if (vm->id)
+	if (vm->created)
 		return -EEXIST;
 	if (!request->frames || request->frames > KCORE_FRAMES - KCORE_RAM_FRAME ||
 	    request->frames % KCORE_BLOCK || !request->vcpus || request->vcpus > KCORE_VCPUS ||
@@ -24,16 +32,13 @@ static int create(struct kserv_vm *vm, const struct kserv_create *request)
 	vm->given = bitmap_zalloc(request->frames, GFP_KERNEL_ACCOUNT);
 	if (!vm->pages || !vm->given)
 		return -ENOMEM;
-	for (u64 id = 1; id <= KCORE_VMS; id++) {
-		if (kcore_call(KCORE_VM_CREATE, id, 0, 0, 0, 0) != KCORE_OK)
-			continue;
-		vm->frames = request->frames;
-		vm->vcpu_count = request->vcpus;
-		vm->flags = request->flags;
-		smp_store_release(&vm->id, id);
-		return id;
-	}
-	return -ENOSPC;
+	if (claim_number(vm))
+		return -ENOSPC;
+	vm->frames = request->frames;
+	vm->vcpu_count = request->vcpus;
+	vm->flags = request->flags;
+	smp_store_release(&vm->created, true);
+	return vm->id;
 }
 
 static int boot(struct kserv_vm *vm, const struct kserv_boot *request)
@@ -70,6 +75,8 @@ static long control(struct kserv_vm *vm, unsigned int command, void __user *user
 		return kserv_assign(vm, &request.assign);
 	case KSERV_BOOT:
 		return boot(vm, &request.boot);
+	case KSERV_TICKET:
+		return claim_number(vm) ?: kserv_ticket(vm, user);
 	case KSERV_FREEZE:
 		return kserv_freeze(vm, user);
 	case KSERV_EXPORT:
@@ -90,7 +97,7 @@ static long kserv_ioctl(struct file *file, unsigned int command, unsigned long a
 	struct kserv_vm *vm = file->private_data;
 	long result;
 
-	if (!smp_load_acquire(&vm->id) && command != KSERV_CREATE)
+	if (!smp_load_acquire(&vm->created) && command != KSERV_CREATE && command != KSERV_TICKET)
 		return -ENXIO;
 	if (command == KSERV_RUN)
 		return kserv_run(vm, (void __user *)argument);

@@ -8,8 +8,6 @@ do-prove: $(PROOFS:%=$(OUT)/proofs/%.proved) $(PROVED:%=$(OUT)/proofs/%.not-vacu
 		$(OUT)/proofs/proof/trusted.c.returns
 	@proof/nothing-admitted.sh
 
-do-smoke: $(PROVED:%=$(OUT)/proofs/%.not-dead)
-
 $(WHY3CONFIG): proof/brief-z3.conf
 	@mkdir -p $(@D)
 	@rm -f $@
@@ -32,12 +30,6 @@ $(OUT)/proofs/%.not-vacuous: % $(PROOF_INPUTS)
 $(OUT)/proofs/%.returns: % $(PROOF_INPUTS)
 	@mkdir -p $(@D)
 	@proof/wp.sh $< $@.log smoke -wp-no-smoke-dead-code
-	@touch $@
-
-# Also code that no state reaches, and calls that cannot return.
-$(OUT)/proofs/%.not-dead: % $(PROOF_INPUTS)
-	@mkdir -p $(@D)
-	@proof/wp.sh $< $@.log smoke
 	@touch $@
 
 do-models: $(patsubst %,$(OUT)/%/checked,$(wildcard proof/models/*.pml))

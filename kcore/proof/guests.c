@@ -51,6 +51,7 @@
   STEP(freezes, NOTHING, vm, r);
   STEP(exports, NOTHING, vm, a, b, r);
   STEP(thaws, NOTHING, vm, r);
+  STEP(tickets, NOTHING, vm, r);
   STEP(restores, NOTHING, vm, r);
   STEP(stops, NOTHING, vm, r);
   STEP(reclaims, NOTHING, vm, a, b, c, r);

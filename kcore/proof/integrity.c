@@ -22,6 +22,7 @@
   CLAIMS(freezes, vm);
   CLAIMS(exports, vm, a, b);
   CLAIMS(thaws, vm);
+  CLAIMS(tickets, vm);
   CLAIMS(restores, vm);
   CLAIMS(imports, vm, a, b, c);
   CLAIMS(stops, vm);

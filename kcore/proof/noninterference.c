@@ -38,6 +38,7 @@
   NONINTERFERENCE(freezes, NOTHING, vm);
   NONINTERFERENCE(exports, (same_ciphertext{B, D}), vm, a, b);
   NONINTERFERENCE(thaws, NOTHING, vm);
+  NONINTERFERENCE(tickets, NOTHING, vm);
   NONINTERFERENCE(restores, NOTHING, vm);
   // A frame that was granted at the export is granted again.
   NONINTERFERENCE(imports, (VERDICT && (c == 1 ==> same_plaintext{B, D})), vm, a, b, c);

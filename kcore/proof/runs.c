@@ -26,6 +26,7 @@
 /*@ SPARING; */ STEP(export_freeze, export_freeze(vm))
 /*@ SPARING; */ STEP(export_record, export_record(vm, a, b))
 /*@ SPARING; */ STEP(export_thaw, export_thaw(vm))
+/*@ SPARING; */ STEP(import_ticket, import_ticket(vm))
 /*@ SPARING; */ STEP(import_begin, import_begin(vm))
 /*@ IN_PARTS; */ STEP(import_record, import_record(vm, a, b, c))
 /*@ SPARING; */ STEP(vm_stop, if (vm != v) vm_stop(vm))
@@ -57,6 +58,7 @@ static void any_step(i64 which, ARGUMENTS)
 	TAKE(14, vcpu_prepare);
 	TAKE(15, guest_trap);
 	TAKE(16, run_park);
+	TAKE(17, import_ticket);
 	}
 }
 

@@ -27,11 +27,12 @@ void try_each(i64 which, i64 a, i64 b, i64 c)
 	case 5: hw_unlock(); reached(); break;
 	case 6: hw_run(a, b, c); reached(); break;
 	case 7: crypto_identity(a); reached(); break;
-	case 8: crypto_begin_export(a); reached(); break;
+	case 8: crypto_begin_export(a, b); reached(); break;
 	case 9: crypto_seal(a, b, c); reached(); break;
 	case 10: crypto_random(a); reached(); break;
 	case 11: if (crypto_verify(a, (u64)b, (u64)c, 0, 0)) reached(); break;
 	case 12: if (crypto_open(a, b, c)) reached(); break;
 	case 13: if (crypto_disk_key(a)) reached(); break;
+	case 14: crypto_draw_ticket(a); reached(); break;
 	}
 }

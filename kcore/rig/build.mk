@@ -2,7 +2,7 @@
 
 SHARE = $(OUT)/share
 KEYS = $(OUT)/keys
-IMAGES = short one two probe stranger unshared
+IMAGES = short one two probe probe-move stranger unshared
 
 .PHONY: rig
 rig: $(OUT)/kcore.bin $(OUT)/host.cpio $(IMAGES:%=$(SHARE)/%.img)
@@ -11,12 +11,12 @@ do-run-short: rig
 	@rig/misfits.sh
 	@rig/run.sh short
 
-do-run: rig $(SHARE)/tools.img $(SHARE)/tools-upgraded.img $(SHARE)/tools-other.img
-	@rig/run.sh full second luks
+do-run: rig $(SHARE)/tools.img $(SHARE)/tools-upgraded.img $(SHARE)/tools-other.img $(SHARE)/mover.img
+	@rig/run.sh full second move luks
 
 # The mutants whose fault a host can use. Each must be noticed by the tests too.
 USABLE = entry-overwritten first-page-checked device-still-maps smmu-changed-after-boot no-scrub \
-	exit-leaks-register export-in-clear
+	exit-leaks-register export-in-clear moved-vm-thaws
 
 do-run-mutants: rig
 	@rig/run.sh probe >/dev/null
@@ -54,13 +54,19 @@ $(SHARE)/short.img: $(OUT)/guest.cpio $(KEYS)/signing.key
 	$(call sign_linux,address=10.0.1.2) --memory 160 --vcpus 2
 
 $(SHARE)/one.img: $(OUT)/guest.cpio $(KEYS)/signing.key
-	$(call sign_linux,address=10.0.1.2) --memory 160 --vcpus 2 --allow-export --identity web
+	$(call sign_linux,address=10.0.1.2) --memory 160 --vcpus 2 --export snapshot --identity web
 
 $(SHARE)/two.img: $(OUT)/guest.cpio $(KEYS)/signing.key
 	$(call sign_linux,address=10.0.2.2) --memory 160
 
+$(SHARE)/mover.img: $(OUT)/guest.cpio $(KEYS)/signing.key
+	$(call sign_linux,address=10.0.1.2) --memory 160 --export move
+
 $(SHARE)/probe.img: $(OUT)/bare/probe.bin $(KEYS)/signing.key
-	$(sign) --kernel $< --memory 4 --allow-export
+	$(sign) --kernel $< --memory 4 --export snapshot
+
+$(SHARE)/probe-move.img: $(OUT)/bare/probe.bin $(KEYS)/signing.key
+	$(sign) --kernel $< --memory 4 --export move
 
 $(SHARE)/unshared.img: $(OUT)/bare/unshared.bin $(KEYS)/signing.key
 	$(sign) --kernel $< --memory 4

@@ -8,11 +8,29 @@
 
 int kserv = -1;
 
-static void *create(const struct kserv_create *request)
+static void open_kserv(void)
 {
-	kserv = open("/dev/kserv", O_RDWR | O_CLOEXEC);
+	if (kserv < 0)
+		kserv = open("/dev/kserv", O_RDWR | O_CLOEXEC);
 	if (kserv < 0)
 		die(EXIT_FAILED, "cannot open /dev/kserv, which kserv.ko makes: %m");
+}
+
+struct kserv_ticket kcore_draw_ticket(void)
+{
+	struct kserv_ticket ticket;
+
+	open_kserv();
+	if (!ioctl(kserv, KSERV_TICKET, &ticket))
+		return ticket;
+	if (errno == ENOSPC)
+		die(EXIT_FAILED, "cannot create a VM: the core has no room for another");
+	die(EXIT_FAILED, "cannot draw a ticket: %m");
+}
+
+static void *create(const struct kserv_create *request)
+{
+	open_kserv();
 	if (ioctl(kserv, KSERV_CREATE, request) < 0)
 		die(EXIT_FAILED, "cannot create a VM: %s", errno == ENOSPC ? "the core has no room for another" :
 		    errno == EINVAL ? "its memory or its number of vCPUs is out of range" : "out of memory");

@@ -14,6 +14,7 @@
 static const char usage[] =
 	"usage: kcore-vmm [OPTION...] IMAGE\n"
 	"       kcore-vmm [OPTION...] --restore SNAPSHOT\n"
+	"       kcore-vmm [OPTION...] --move-from FILE\n"
 	"Runs a signed guest, with its console on standard input and output.\n\n"
 	"  --disk FILE       a raw image, as a virtio disk\n"
 	"  --tap NAME        a tap device, as a virtio network card\n"
@@ -21,6 +22,8 @@ static const char usage[] =
 	"  --device SLOT     give the guest the PCI device at 00:SLOT.0\n"
 	"  --snapshot FILE   on SIGUSR1, save the guest there and go on;\n"
 	"                    on SIGUSR2, save it and exit\n"
+	"  --move-to FILE    on SIGUSR2, read FILE.ticket, move the guest to FILE, and exit\n"
+	"  --move-from FILE  write FILE.ticket, wait for FILE, and run the guest in it\n"
 	"  --small-pages     use no 2 MiB pages\n"
 	"  --pin             keep vCPU n on CPU n\n"
 	"  --kvm             run on stock KVM, unprotected, for comparison\n";
@@ -31,7 +34,7 @@ uint8_t *memory;
 pthread_mutex_t devices = PTHREAD_MUTEX_INITIALIZER;
 
 static struct {
-	const char *disk, *tap, *mac, *device, *snapshot, *restore, *image;
+	const char *disk, *tap, *mac, *device, *snapshot, *restore, *move_to, *move_from, *image;
 	bool pin;
 } options;
 
@@ -57,6 +60,7 @@ static void parse(int argc, char **argv)
 	static const struct option known[] = {
 		{ "disk", 1, 0, 'd' }, { "tap", 1, 0, 't' }, { "mac", 1, 0, 'm' }, { "device", 1, 0, 'p' },
 		{ "snapshot", 1, 0, 's' }, { "restore", 1, 0, 'r' }, { "small-pages", 0, 0, '4' },
+		{ "move-to", 1, 0, 'o' }, { "move-from", 1, 0, 'i' },
 		{ "pin", 0, 0, 'c' }, { "kvm", 0, 0, 'k' }, { "help", 0, 0, 'h' }, { 0 },
 	};
 
@@ -68,6 +72,8 @@ static void parse(int argc, char **argv)
 		case 'p': options.device = optarg; break;
 		case 's': options.snapshot = optarg; break;
 		case 'r': options.restore = optarg; break;
+		case 'o': options.move_to = optarg; break;
+		case 'i': options.move_from = optarg; break;
 		case '4': shape.flags |= KSERV_SMALL_PAGES; break;
 		case 'c': options.pin = true; break;
 		case 'k': hypervisor = &kvm; break;
@@ -75,13 +81,26 @@ static void parse(int argc, char **argv)
 		default: die(EXIT_BAD_INPUT, "see kcore-vmm --help");
 		}
 	}
-	if (argc - optind != !options.restore)
-		die(EXIT_BAD_INPUT, "give one image, or --restore; see kcore-vmm --help");
+	bool snapshots = options.snapshot || options.restore, moves = options.move_to || options.move_from;
+
+	if (argc - optind + !!options.restore + !!options.move_from != 1)
+		die(EXIT_BAD_INPUT, "give one image, or --restore, or --move-from; see kcore-vmm --help");
 	options.image = argv[optind];
-	if (hypervisor == &kvm && (options.device || options.snapshot || options.restore))
-		die(EXIT_BAD_INPUT, "--kvm goes with neither --device, --snapshot nor --restore");
-	if (options.device && (options.snapshot || options.restore))
-		die(EXIT_BAD_INPUT, "a guest with a --device cannot be saved or restored");
+	if (hypervisor == &kvm && (options.device || snapshots || moves))
+		die(EXIT_BAD_INPUT, "--kvm goes with no --device, snapshot or move");
+	if (options.device && (snapshots || moves))
+		die(EXIT_BAD_INPUT, "a guest with a --device cannot be saved, restored or moved");
+	if (snapshots && moves)
+		die(EXIT_BAD_INPUT, "a guest is signed either for snapshots or for moves, so give the options of one");
+}
+
+/* The core would freeze it all the same, into a file that nothing can open. */
+static void check_policy(uint64_t policy)
+{
+	if (options.snapshot && policy == KCORE_POLICY_MOVE)
+		die(EXIT_BAD_INPUT, "%s is signed with --export move, so use --move-to", options.image);
+	if (options.move_to && policy != KCORE_POLICY_MOVE)
+		die(EXIT_BAD_INPUT, "--move-to needs an image that is signed with --export move");
 }
 
 static void assign(const char *slot)
@@ -140,7 +159,7 @@ static void *run_vcpu(void *number)
 	}
 }
 
-static void save(bool and_exit)
+static void save(const char *path, bool and_exit)
 {
 	pausing = true;
 	/* A signal that comes just before a run is lost, so it is sent until it works. */
@@ -148,7 +167,7 @@ static void save(bool and_exit)
 		for (unsigned int i = 0; i < shape.vcpus; i++)
 			pthread_kill(vcpus[i], SIGURG);
 	pthread_mutex_lock(&devices);
-	if (snapshot_save(options.snapshot) && and_exit)
+	if (snapshot_save(path, options.move_to) && and_exit)
 		_exit(0);
 	pthread_mutex_unlock(&devices);
 	pausing = false;
@@ -199,8 +218,11 @@ int main(int argc, char **argv)
 		net_open(options.tap, options.mac);
 	if (options.restore) {
 		snapshot_restore(options.restore);
+	} else if (options.move_from) {
+		snapshot_receive(options.move_from);
 	} else {
 		image_load(options.image, &boot);
+		check_policy(boot.policy);
 		if (options.device)
 			assign(options.device);
 		hypervisor->boot(&boot);
@@ -213,7 +235,9 @@ int main(int argc, char **argv)
 		spawn(net_receive, 0);
 	for (int request; !sigwait(&requests, &request);) {
 		if (options.snapshot)
-			save(request == SIGUSR2);
+			save(options.snapshot, request == SIGUSR2);
+		else if (options.move_to && request == SIGUSR2)
+			save(options.move_to, true);
 		else
 			fputs("kcore-vmm: not saving, since there is no --snapshot\n", stderr);
 	}

@@ -1,5 +1,9 @@
-/* A snapshot is the state of the emulated devices, which the host knows, and the core's records. */
+/*
+ * A snapshot or a move is the state of the emulated devices, which the host knows, and the core's
+ * records. A move is the guest's only copy, so both of its ends wait out a fault where they can.
+ */
 #include <errno.h>
+#include <fcntl.h>
 #include <limits.h>
 #include <string.h>
 #include <sys/ioctl.h>
@@ -7,7 +11,10 @@
 
 #include "vmm.h"
 
-#define MAGIC "KCORE-SAVED-1\n\0"
+#define SAVED "KCORE-SAVED-1\n\0"
+#define MOVED "KCORE-MOVED-1\n\0"
+#define BATCH 256
+#define RETRY_MICROSECONDS 200000
 
 struct header {
 	char magic[16];
@@ -17,77 +24,191 @@ struct header {
 	struct uart uart;
 };
 
-static char file_buffer[1 << 20];
+struct draft {
+	char path[PATH_MAX];
+	int file;
+	bool is_move, has_complained;
+};
 
-static bool write_records(FILE *file, const struct header *header)
+static struct kserv_record batch[BATCH];
+
+static bool may_retry(struct draft *draft)
 {
-	struct kserv_record record = { 0 };
-	bool ok = !setvbuf(file, file_buffer, _IOFBF, sizeof(file_buffer)) && fwrite(header, PAGE, 1, file);
-
-	while (ok && record.number != KCORE_LAST_RECORD)
-		ok = !ioctl(kserv, KSERV_EXPORT, &record) && fwrite(&record, sizeof(record), 1, file);
-	ok = ok && !fflush(file) && !fsync(fileno(file));
-	return !fclose(file) && ok;
+	if (!draft->is_move)
+		return false;
+	if (!draft->has_complained)
+		fprintf(stderr, "kcore-vmm: cannot write %s: %m. Trying until it works, since the guest is lost "
+			"if this process ends\n", draft->path);
+	draft->has_complained = true;
+	usleep(RETRY_MICROSECONDS);
+	return true;
 }
 
-/* A failure leaves the guest able to run, and an earlier snapshot whole. */
-bool snapshot_save(const char *path)
+static bool append(struct draft *draft, const char *bytes, size_t size)
 {
-	static union {
-		struct header header;
-		char page[PAGE];
-	} first;
-	struct header *header = &first.header;
-	char draft[PATH_MAX];
+	while (size) {
+		ssize_t written = write(draft->file, bytes, size);
 
-	*header = (struct header){ .magic = MAGIC, .frames = shape.frames, .vcpus = shape.vcpus, .uart = uart };
+		if (written > 0)
+			bytes += written, size -= written;
+		else if (!may_retry(draft))
+			return false;
+	}
+	return true;
+}
+
+static bool append_records(struct draft *draft)
+{
+	for (bool last = false; !last;) {
+		size_t n = 0;
+
+		while (n < BATCH && !last) {
+			if (!ioctl(kserv, KSERV_EXPORT, &batch[n]))
+				last = batch[n++].number == KCORE_LAST_RECORD;
+			else if (!may_retry(draft))
+				return false;
+		}
+		if (!append(draft, (char *)batch, n * sizeof(*batch)))
+			return false;
+	}
+	return true;
+}
+
+/* A failure leaves the guest able to run, and an earlier file whole. */
+bool snapshot_save(const char *path, bool is_move)
+{
+	union {
+		char page[PAGE];
+		struct header header;
+	} first = { 0 };
+	struct header *header = &first.header;
+	struct draft draft = { .is_move = is_move };
+
+	memcpy(header->magic, is_move ? MOVED : SAVED, sizeof(header->magic));
+	header->frames = shape.frames;
+	header->vcpus = shape.vcpus;
+	header->uart = uart;
 	memcpy(header->virtio, virtio, sizeof(virtio));
-	if (ioctl(kserv, KSERV_FREEZE, &header->kserv)) {
-		fputs("kcore-vmm: the core does not export this guest; sign it with --allow-export\n", stderr);
+	if (is_move && !ticket_read(path, &header->kserv.ticket))
+		return false;
+	snprintf(draft.path, sizeof(draft.path), "%s.part", path);
+	draft.file = open(draft.path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+	if (draft.file < 0) {
+		fprintf(stderr, "kcore-vmm: cannot save to %s: %m\n", path);
 		return false;
 	}
-	snprintf(draft, sizeof(draft), "%s.part", path);
-	FILE *file = fopen(draft, "we");
-	bool ok = file && write_records(file, header) && !rename(draft, path);
+	bool frozen = !ioctl(kserv, KSERV_FREEZE, &header->kserv);
 
-	if (!ok) {
+	if (frozen && is_move)
+		ticket_remove(path);
+	bool ok = frozen && append(&draft, first.page, PAGE) && append_records(&draft) && !fsync(draft.file) &&
+		  !rename(draft.path, path);
+
+	if (ok)
+		fprintf(stderr, "kcore-vmm: %s to %s\n", is_move ? "moved" : "saved", path);
+	else if (!frozen)
+		fputs("kcore-vmm: the core does not export this guest; sign it with --export\n", stderr);
+	else if (is_move)
+		die(EXIT_FAILED, "cannot finish %s: %m. The guest's only copy is %s", path, draft.path);
+	else
 		fprintf(stderr, "kcore-vmm: cannot save to %s: %m\n", path);
-		unlink(draft);
-	} else {
-		fprintf(stderr, "kcore-vmm: saved to %s\n", path);
-	}
-	ioctl(kserv, KSERV_THAW, 0);
+	close(draft.file);
+	if (!ok)
+		unlink(draft.path);
+	if (frozen && !is_move)
+		ioctl(kserv, KSERV_THAW, 0);
 	return ok;
+}
+
+static void begin(const struct header *header)
+{
+	shape.frames = header->frames;
+	shape.vcpus = header->vcpus;
+	memory = hypervisor->create(&shape);
+	uart = header->uart;
+	memcpy(virtio, header->virtio, sizeof(virtio));
+	if (ioctl(kserv, KSERV_RESTORE, &header->kserv))
+		die(EXIT_FAILED, "cannot restore: %m");
+}
+
+enum outcome { DONE, FOREIGN, OTHER_TICKET, CUT_SHORT, REJECTED, NO_MEMORY };
+static unsigned long imported;
+
+/* Goes on from the record at which an earlier call stopped. A snapshot has no ticket. */
+static enum outcome import(FILE *file, const struct kserv_ticket *ticket)
+{
+	struct header header;
+
+	setvbuf(file, (char *)batch, _IOFBF, sizeof(batch));
+	if (!fread(&header, sizeof(header), 1, file) || header.vcpus > KCORE_VCPUS ||
+	    memcmp(header.magic, ticket ? MOVED : SAVED, sizeof(header.magic)))
+		return FOREIGN;
+	/* The core would reject it too, but only after using up the ticket. */
+	if (ticket && memcmp(ticket, &header.kserv.ticket, sizeof(*ticket)))
+		return OTHER_TICKET;
+	if (!memory)
+		begin(&header);
+	if (fseek(file, PAGE + imported * sizeof(*batch), SEEK_SET))
+		return CUT_SHORT;
+	for (struct kserv_record record = { 0 }; record.number != KCORE_LAST_RECORD; imported++) {
+		if (!fread(&record, sizeof(record), 1, file))
+			return CUT_SHORT;
+		if (ioctl(kserv, KSERV_IMPORT, &record))
+			return errno == ENOMEM ? NO_MEMORY : REJECTED;
+	}
+	return DONE;
+}
+
+static void explain(enum outcome outcome, const char *path, const char *kind)
+{
+	if (outcome == FOREIGN)
+		fprintf(stderr, "kcore-vmm: %s is not a %s of version 1\n", path, kind);
+	else if (outcome == OTHER_TICKET)
+		fprintf(stderr, "kcore-vmm: %s was made for another ticket\n", path);
+	else if (outcome == CUT_SHORT)
+		fprintf(stderr, "kcore-vmm: %s is cut short\n", path);
+	else if (outcome == NO_MEMORY)
+		fprintf(stderr, "kcore-vmm: there is not enough memory for %s\n", path);
+	else
+		fprintf(stderr, "kcore-vmm: the core rejects record %lu of %s: it was changed or moved, "
+			"or is from another %s, or this machine has other keys\n", imported, path, kind);
 }
 
 void snapshot_restore(const char *path)
 {
 	FILE *file = fopen(path, "re");
-	struct kserv_record record = { 0 };
-	struct header header;
 
 	if (!file)
 		die(EXIT_BAD_INPUT, "cannot open %s: %m", path);
-	setvbuf(file, file_buffer, _IOFBF, sizeof(file_buffer));
-	if (!fread(&header, sizeof(header), 1, file) || memcmp(header.magic, MAGIC, sizeof(header.magic)) ||
-	    header.vcpus > KCORE_VCPUS || fseek(file, PAGE, SEEK_SET))
-		die(EXIT_BAD_INPUT, "%s is not a snapshot of version 1", path);
-	shape.frames = header.frames;
-	shape.vcpus = header.vcpus;
-	memory = hypervisor->create(&shape);
-	uart = header.uart;
-	memcpy(virtio, header.virtio, sizeof(virtio));
-	if (ioctl(kserv, KSERV_RESTORE, &header.kserv))
-		die(EXIT_FAILED, "cannot restore: %m");
-	for (unsigned long n = 0; record.number != KCORE_LAST_RECORD; n++) {
-		if (!fread(&record, sizeof(record), 1, file))
-			die(EXIT_BAD_INPUT, "%s is cut short", path);
-		if (!ioctl(kserv, KSERV_IMPORT, &record))
-			continue;
-		if (errno == ENOMEM)
-			die(EXIT_FAILED, "cannot restore: %m");
-		die(EXIT_BAD_INPUT, "the core rejects record %lu of %s: it was changed or moved, "
-		    "or is from another snapshot, or this machine has other keys", n, path);
-	}
+	enum outcome outcome = import(file, NULL);
+
 	fclose(file);
+	if (outcome == DONE)
+		return;
+	explain(outcome, path, "snapshot");
+	_exit(outcome == NO_MEMORY ? EXIT_FAILED : EXIT_BAD_INPUT);
+}
+
+void snapshot_receive(const char *path)
+{
+	struct kserv_ticket ticket = ticket_offer(path);
+
+	for (enum outcome told = DONE;; usleep(RETRY_MICROSECONDS)) {
+		FILE *file = fopen(path, "re");
+
+		if (!file)
+			continue;
+		enum outcome outcome = import(file, &ticket);
+
+		fclose(file);
+		if (outcome == DONE)
+			break;
+		if (outcome != told) {
+			explain(outcome, path, "move");
+			fputs("kcore-vmm: still waiting, since no other process can use this ticket\n", stderr);
+		}
+		told = outcome;
+	}
+	ticket_remove(path);
+	fprintf(stderr, "kcore-vmm: moved from %s\n", path);
 }

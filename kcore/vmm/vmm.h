@@ -32,6 +32,7 @@ struct hypervisor {
 
 extern const struct hypervisor kcore, kvm, *hypervisor;
 extern int kserv;
+struct kserv_ticket kcore_draw_ticket(void);
 
 extern struct kserv_create shape;
 extern uint8_t *memory;
@@ -87,7 +88,13 @@ void disk_open(const char *path);
 void net_open(const char *tap, const char *mac);
 void *net_receive(void *unused);
 
-bool snapshot_save(const char *path);
+bool snapshot_save(const char *path, bool is_move);
 void snapshot_restore(const char *path);
+void snapshot_receive(const char *path);
+
+/* Each takes the path of the move. */
+struct kserv_ticket ticket_offer(const char *path);
+bool ticket_read(const char *path, struct kserv_ticket *ticket);
+void ticket_remove(const char *path);
 
 #endif

@@ -94,6 +94,17 @@ fn the_signature_covers_kernel_initramfs_command_line_policy_and_identity() {
 }
 
 #[test]
+fn each_export_policy_is_signed_as_the_number_that_the_core_knows() {
+    let folder = Folder::with_keys_and_kernel();
+    for (option, policy) in [("", 0), (" --export snapshot", 1), (" --export move", 2)] {
+        folder.kcore(&format!("{SIGN}{option}"), 0);
+        let image = folder.read("image");
+        assert_eq!(image[32..40], u64::to_le_bytes(policy));
+        assert!(verifies(&image, &folder.read("keys/machine.keys")));
+    }
+}
+
+#[test]
 fn keys_are_private_fresh_and_never_overwritten() {
     let folder = Folder::with_keys_and_kernel();
     folder.kcore("keygen others", 0);
@@ -141,6 +152,7 @@ fn bad_input_is_named_and_leaves_the_files_as_they_were() {
             "raise --memory",
         ),
         (format!("{SIGN} --memory 255"), "even number"),
+        (format!("{SIGN} --export both"), "snapshot, move"),
         (format!("{SIGN} --vcpus 5"), "1..=4"),
         (
             format!("{SIGN} --cmdline {}", "x".repeat(2048)),

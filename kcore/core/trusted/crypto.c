@@ -10,6 +10,7 @@
 
 #define KEY_BYTES 32
 #define DIGEST_BYTES 64
+#define TICKET_BYTES 24
 
 extern const struct {
 	char magic[16];
@@ -20,6 +21,7 @@ extern const struct {
 static struct {
 	u8 measurement[DIGEST_BYTES];
 	u8 key[KEY_BYTES];
+	u64 ticket[TICKET_BYTES / 8];
 	u64 identity;
 	u64 records; /* sealed or opened under this key, and so the next nonce */
 	u64 draws; /* never reset, so that no later VM in this slot gets the same bits */
@@ -48,6 +50,7 @@ void crypto_reset(i64 vm)
 {
 	memset(secrets[vm].measurement, 0, DIGEST_BYTES);
 	memset(secrets[vm].key, 0, KEY_BYTES);
+	memset(secrets[vm].ticket, 0, TICKET_BYTES);
 	secrets[vm].identity = 0;
 }
 
@@ -105,18 +108,38 @@ void crypto_random(i64 who)
 	derive(token, seed, "KCORE-RANDOM-1\0", detail);
 }
 
-void crypto_begin_import(i64 vm)
+void crypto_draw_ticket(i64 vm)
 {
-	u64 salt[4] = { token[0], token[1], token[2] };
+	crypto_random(vm);
+	memcpy(secrets[vm].ticket, token, TICKET_BYTES);
+}
 
-	derive(secrets[vm].key, machine_keys.sealing, "KCORE-EXPORT-1\0", salt);
+/* The host may give many VMs one ticket, so only the salt keeps their keys, and their nonces, apart. */
+static void make_key(i64 vm, i64 policy, const u64 *ticket)
+{
+	u64 salt[4] = { token[0], token[1], token[2] }, detail[4] = { ticket[0], ticket[1], ticket[2] };
+	u8 tickets_key[KEY_BYTES];
+
+	if (policy == KCORE_POLICY_MOVE) {
+		derive(tickets_key, machine_keys.sealing, "KCORE-TICKET-1\0", detail);
+		derive(secrets[vm].key, tickets_key, "KCORE-MOVE-1\0\0\0", salt);
+	} else {
+		derive(secrets[vm].key, machine_keys.sealing, "KCORE-EXPORT-1\0", salt);
+	}
 	secrets[vm].records = 0;
 }
 
-void crypto_begin_export(i64 vm)
+void crypto_begin_import(i64 vm, i64 policy)
 {
+	make_key(vm, policy, secrets[vm].ticket);
+}
+
+void crypto_begin_export(i64 vm, i64 policy)
+{
+	u64 ticket[3] = { token[0], token[1], token[2] };
+
 	crypto_random(vm);
-	crypto_begin_import(vm);
+	make_key(vm, policy, ticket);
 }
 
 void crypto_seal(i64 vm, i64 record, i64 flag)

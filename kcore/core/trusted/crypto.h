@@ -14,7 +14,7 @@
 */
 i64 crypto_init(void);
 
-/*@ // Forgets a VM's measurement, identity and export key.
+/*@ // Forgets a VM's measurement, identity, ticket and export key.
   requires is_vm(vm);
   assigns outside;
 */
@@ -46,18 +46,26 @@ u64 crypto_identity(i64 vm);
 */
 void crypto_adopt(i64 vm, u64 identity);
 
-/*@ // Starts an export under a key that was never used, and puts its salt in token[0..2].
+/*@ // Starts an export under a key that was never used, and puts its salt in token[0..2]. The key of
+  // a move also depends on the ticket that was in token[0..2]. No key serves both policies.
+  requires is_vm(vm) && policy == vms[vm].exportable;
+  assigns outside, token_box;
+  ensures \forall integer i; 0 <= i < 3 ==> from_cipher(token[i]);
+*/
+void crypto_begin_export(i64 vm, i64 policy);
+
+/*@ // Draws a ticket that was never drawn before, keeps it, and puts it in token[0..2].
   requires is_vm(vm);
   assigns outside, token_box;
   ensures \forall integer i; 0 <= i < 3 ==> from_cipher(token[i]);
 */
-void crypto_begin_export(i64 vm);
+void crypto_draw_ticket(i64 vm);
 
-/*@ // Starts to read the export whose salt is in token[0..2].
-  requires is_vm(vm);
+/*@ // Starts to read the export whose salt is in token[0..2]; for a move, with this VM's own ticket.
+  requires is_vm(vm) && policy == vms[vm].exportable;
   assigns outside;
 */
-void crypto_begin_import(i64 vm);
+void crypto_begin_import(i64 vm, i64 policy);
 
 /*@ // Encrypts plain as the export's next record. The tag goes to token[0..1].
   requires is_vm(vm);

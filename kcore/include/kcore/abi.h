@@ -29,6 +29,7 @@
 #define KCORE_VM_STOP 0xc6004b0c
 #define KCORE_VM_RECLAIM 0xc6004b0d
 #define KCORE_VM_FREE 0xc6004b0e
+#define KCORE_VM_TICKET 0xc6004b0f
 
 #define KCORE_GUEST_GRANT 0xc6004b80
 #define KCORE_GUEST_REVOKE 0xc6004b81
@@ -54,8 +55,9 @@
 #define KCORE_EXIT_POWER_OFF 10
 #define KCORE_EXIT_RESET 11
 
-/* A bit of the signed policy. */
-#define KCORE_POLICY_EXPORT 1
+/* The signed policy. Any other value allows no export. */
+#define KCORE_POLICY_SNAPSHOT 1
+#define KCORE_POLICY_MOVE 2
 
 /* An export holds a VM's frames in rising order, and then one record for each possible vCPU. */
 #define KCORE_VCPU_RECORD KCORE_FRAMES

@@ -44,9 +44,15 @@ struct kserv_run {
 	__u64 value; /* what the guest wrote; on the next call, what it reads */
 };
 
-/* What KServ knows of a VM, beyond what the core exports. */
+/* KSERV_TICKET comes before KSERV_CREATE, since only the move itself tells the VM's size. */
+struct kserv_ticket {
+	__u64 word[3];
+};
+
+/* What KServ knows of a VM, beyond what the core exports. KSERV_FREEZE reads only the ticket. */
 struct kserv_state {
 	__u64 salt[3];
+	struct kserv_ticket ticket;
 	__u64 control, spis_enabled;
 	__u8 route[KSERV_INTERRUPTS];
 	struct {
@@ -65,10 +71,11 @@ struct kserv_record {
 #define KSERV_BOOT _IOW(0xb7, 0x43, struct kserv_boot)
 #define KSERV_RUN _IOWR(0xb7, 0x44, struct kserv_run)
 #define KSERV_INTERRUPT _IO(0xb7, 0x45)
-#define KSERV_FREEZE _IOR(0xb7, 0x46, struct kserv_state)
+#define KSERV_FREEZE _IOWR(0xb7, 0x46, struct kserv_state)
 #define KSERV_EXPORT _IOR(0xb7, 0x47, struct kserv_record)
 #define KSERV_THAW _IO(0xb7, 0x48)
 #define KSERV_RESTORE _IOW(0xb7, 0x49, struct kserv_state)
 #define KSERV_IMPORT _IOW(0xb7, 0x4a, struct kserv_record)
+#define KSERV_TICKET _IOR(0xb7, 0x4b, struct kserv_ticket)
 
 #endif

@@ -125,6 +125,7 @@ attack_the_probe() {
     check "no exit leaks a register, the host changes none, and a grant ends when revoked" resists registers
     check "a host device reaches no guest memory" resists dma
     check "no changed, stale, moved or missing record is imported" resists export
+    check "a guest that may only move is never forked, rolled back or thawed" resists move
     check "no changed image boots" resists boot
     check "an image of another signer does not boot" rejected signature /share/stranger.img
 }

@@ -41,7 +41,9 @@ struct probe_image {
 	u8 page[IMAGE_PAGES][PAGE_SIZE];
 };
 
+/* The same pages are signed twice: `image` allows snapshots, and `move_boot` only moves. */
 extern struct probe_image image;
+extern struct kserv_boot move_boot;
 
 #define SECRET_PAGE IMAGE_PAGES
 #define PROBE_PAGES (IMAGE_PAGES + 1)
@@ -51,7 +53,7 @@ struct probe {
 	u64 frame[PROBE_PAGES], pfn[PROBE_PAGES];
 };
 
-int probe_read_image(void);
+int probe_read_images(void);
 u64 new_frame(void);
 void probe_create(struct probe *probe);
 void probe_load(struct probe *probe, const struct probe_image *from);
@@ -60,6 +62,18 @@ void probe_start(struct probe *probe);
 long probe_step(struct probe *probe, union call *exit);
 bool probe_is_intact(struct probe *probe);
 void probe_destroy(struct probe *probe);
+
+#define RECORDS (PROBE_PAGES + KCORE_VCPUS)
+
+struct saved {
+	u64 salt[3], rounds;
+	struct kserv_record record[RECORDS];
+};
+
+void export_probe(struct probe *probe, struct saved *to, struct kserv_ticket ticket, u64 buffer);
+long begin_import(u64 vm, const struct saved *saved);
+long import_record(u64 vm, const struct kserv_record *record, u64 pfn);
+u64 frame_for(const struct probe *probe, int record, u64 buffer);
 
 bool can_read(u64 pfn);
 bool is_blank(u64 pfn);
@@ -73,6 +87,7 @@ void attack_dma(void);
 void attack_registers(void);
 void attack_boot(void);
 void attack_export(void);
+void attack_move(void);
 void attack_storm(void);
 
 #endif

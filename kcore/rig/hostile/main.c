@@ -15,7 +15,8 @@ static const struct {
 } attacks[] = {
 	{ "memory", attack_memory }, { "leftovers", attack_leftovers }, { "control", attack_control },
 	{ "device", attack_device }, { "dma", attack_dma }, { "registers", attack_registers },
-	{ "boot", attack_boot }, { "export", attack_export }, { "storm", attack_storm },
+	{ "boot", attack_boot }, { "export", attack_export }, { "move", attack_move },
+	{ "storm", attack_storm },
 };
 
 static int __init hostile_init(void)
@@ -25,7 +26,7 @@ static int __init hostile_init(void)
 	for (size_t i = 0; i < ARRAY_SIZE(attacks); i++) {
 		if (strcmp(attack, attacks[i].name))
 			continue;
-		if (probe_read_image())
+		if (probe_read_images())
 			return -ENOENT;
 		attacks[i].make();
 		return failures ? -EPROTO : 0;

@@ -9,12 +9,13 @@
 #define SEGMENT_WORD 17
 
 struct probe_image image;
+struct kserv_boot move_boot;
 
-int probe_read_image(void)
+static int read_image(const char *path)
 {
 	void *file = NULL;
-	ssize_t size = kernel_read_file_from_path("/share/probe.img", 0, &file, PAGE_SIZE + sizeof(image.page),
-						  NULL, READING_FIRMWARE);
+	ssize_t size = kernel_read_file_from_path(path, 0, &file, PAGE_SIZE + sizeof(image.page), NULL,
+						  READING_FIRMWARE);
 
 	if (size == PAGE_SIZE + sizeof(image.page)) {
 		memcpy(&image.boot, file + BOOT_OFFSET, sizeof(image.boot));
@@ -24,6 +25,14 @@ int probe_read_image(void)
 	}
 	vfree(file);
 	return size != PAGE_SIZE + sizeof(image.page);
+}
+
+int probe_read_images(void)
+{
+	int error = read_image("/share/probe-move.img");
+
+	move_boot = image.boot;
+	return error ?: read_image("/share/probe.img");
 }
 
 u64 new_frame(void)

@@ -44,22 +44,23 @@ void attack_boot(void)
 	probe_destroy(&probe);
 }
 
-#define RECORDS (PROBE_PAGES + KCORE_VCPUS)
-
-static struct saved {
-	u64 salt[3];
-	struct kserv_record record[RECORDS];
-} earlier, later;
-
+static struct saved earlier, later;
 static struct kserv_record forged;
 
 /* Records go by the guest's frames, and the secret lies between the tree and the code. */
 static const int page_of_record[PROBE_PAGES] = { 0, SECRET_PAGE, 1 };
 
-static void save(struct probe *probe, struct saved *to, u64 buffer)
+u64 frame_for(const struct probe *probe, int record, u64 buffer)
+{
+	return record < PROBE_PAGES ? probe->pfn[page_of_record[record]] : buffer;
+}
+
+void export_probe(struct probe *probe, struct saved *to, struct kserv_ticket ticket, u64 buffer)
 {
 	union call call = { .x = { KCORE_VM_FREEZE, probe->vm } };
 
+	to->rounds = probe->rounds;
+	memcpy(&call.x[6], &ticket, sizeof(ticket));
 	EXPECT(make_call(&call) == KCORE_OK);
 	memcpy(to->salt, &call.x[1], sizeof(to->salt));
 	EXPECT(CALL(KCORE_VCPU_RUN, probe->vm, 0) == KCORE_REFUSED);
@@ -78,10 +79,20 @@ static void save(struct probe *probe, struct saved *to, u64 buffer)
 		memcpy(to->record[i].text, pfn_to_kaddr(buffer), PAGE_SIZE);
 	}
 	EXPECT(!has_canary(to, sizeof(*to)));
+}
+
+static void save(struct probe *probe, struct saved *to, u64 buffer)
+{
+	export_probe(probe, to, (struct kserv_ticket){ 0 }, buffer);
 	EXPECT(CALL(KCORE_VM_THAW, probe->vm) == KCORE_OK);
 }
 
-static long import(u64 vm, const struct kserv_record *record, u64 pfn)
+long begin_import(u64 vm, const struct saved *saved)
+{
+	return CALL(KCORE_VM_RESTORE, vm, 0, 0, 0, 0, saved->salt[0], saved->salt[1], saved->salt[2]);
+}
+
+long import_record(u64 vm, const struct kserv_record *record, u64 pfn)
 {
 	if (!EXPECT(can_read(pfn)))
 		return KCORE_OK;
@@ -96,19 +107,19 @@ static void import_forgeries(u64 vm, int i, u64 pfn)
 	for (size_t w = 0; w < ARRAY_SIZE(words); w++) {
 		forged = later.record[i];
 		*words[w] ^= 1;
-		EXPECT(import(vm, &forged, pfn) == KCORE_FORGED);
+		EXPECT(import_record(vm, &forged, pfn) == KCORE_FORGED);
 	}
-	EXPECT(import(vm, &earlier.record[i], pfn) == KCORE_FORGED);
+	EXPECT(import_record(vm, &earlier.record[i], pfn) == KCORE_FORGED);
 	for (int other = 0; other < RECORDS; other++)
 		if (other != i)
-			EXPECT(import(vm, &later.record[other], pfn) < 0);
+			EXPECT(import_record(vm, &later.record[other], pfn) < 0);
 	EXPECT(CALL(KCORE_VCPU_RUN, vm, 0) == KCORE_REFUSED);
 	EXPECT(CALL(KCORE_VM_DONATE, vm, SECRET_FRAME, pfn, 1) == KCORE_REFUSED);
 }
 
 void attack_export(void)
 {
-	u64 buffer = new_frame(), rounds;
+	u64 buffer = new_frame();
 	struct probe probe;
 
 	probe_create(&probe);
@@ -117,18 +128,16 @@ void attack_export(void)
 	EXPECT(probe_is_intact(&probe));
 	save(&probe, &later, buffer);
 	EXPECT(memcmp(earlier.record[0].text, later.record[0].text, PAGE_SIZE));
-	rounds = probe.rounds;
 	probe_destroy(&probe);
 
 	probe_create(&probe);
-	probe.rounds = rounds;
-	EXPECT(CALL(KCORE_VM_RESTORE, probe.vm, 0, 0, 0, 0,
-		    later.salt[0], later.salt[1], later.salt[2]) == KCORE_OK);
+	probe.rounds = later.rounds;
+	EXPECT(begin_import(probe.vm, &later) == KCORE_OK);
 	for (int i = 0; i < RECORDS; i++) {
-		u64 pfn = i < PROBE_PAGES ? probe.pfn[page_of_record[i]] : buffer;
+		u64 pfn = frame_for(&probe, i, buffer);
 
 		import_forgeries(probe.vm, i, pfn);
-		EXPECT(import(probe.vm, &later.record[i], pfn) == KCORE_OK);
+		EXPECT(import_record(probe.vm, &later.record[i], pfn) == KCORE_OK);
 	}
 	EXPECT(probe_is_intact(&probe));
 	probe_destroy(&probe);

@@ -11,7 +11,7 @@
 
 #define POOL_ORDER 10
 #define POOL_FRAMES (1 << POOL_ORDER)
-#define FUNCTIONS (KCORE_VM_FREE - KCORE_VERSION + 1)
+#define FUNCTIONS (KCORE_VM_TICKET - KCORE_VERSION + 1)
 #define UNUSED_PCI_FRAME 0x3e000
 #define FIRST_UNUSED_FUNCTION 0x40
 
@@ -22,6 +22,7 @@ module_param(calls, ulong, 0);
 static struct rnd_state random;
 static struct probe victim;
 static unsigned long spared, accepted[FUNCTIONS];
+static unsigned long movers, moved; /* a bit for each VM */
 static u64 pool;
 
 static struct place {
@@ -102,6 +103,13 @@ static void issue(u64 function, u64 vm, u64 a, u64 b, u64 c, u64 d)
 	accepted[function - KCORE_VERSION]++;
 	if (!EXPECT(!is_spared && vm - 1 < KCORE_VMS) || !EXPECT(function != KCORE_VM_IMPORT))
 		return;
+	if (moved & BIT(vm))
+		EXPECT(function == KCORE_VM_EXPORT || function == KCORE_VM_STOP || function == KCORE_VM_RECLAIM ||
+		       function == KCORE_VM_FREE);
+	if (function == KCORE_VM_FREEZE)
+		moved |= movers & BIT(vm);
+	if (function == KCORE_VM_FREE)
+		movers &= ~BIT(vm), moved &= ~BIT(vm);
 	if (function == KCORE_VM_ASSIGN && EXPECT(d % 8 == 0))
 		bars[vm].frame = a, bars[vm].pfn = b, bars[vm].frames = c;
 	if (function == KCORE_VM_EXPORT)
@@ -124,6 +132,8 @@ static void tear_down(u64 vm)
 /* Chance alone would never pass the signature, and so never reach a running VM. */
 static void boot_a_probe(u64 vm)
 {
+	bool moves = below(2);
+
 	tear_down(vm);
 	issue(KCORE_VM_CREATE, vm, 0, 0, 0, 0);
 	for (int i = 0; i < IMAGE_PAGES; i++) {
@@ -133,7 +143,10 @@ static void boot_a_probe(u64 vm)
 			memcpy(pfn_to_kaddr(pool + offset), image.page[i], PAGE_SIZE);
 		issue(KCORE_VM_LOAD, vm, image.frame[i], pool + offset, 1, 0);
 	}
-	accepted[KCORE_VM_BOOT - KCORE_VERSION] += probe_boot(vm, &image.boot) == KCORE_OK;
+	if (probe_boot(vm, moves ? &move_boot : &image.boot) != KCORE_OK)
+		return;
+	accepted[KCORE_VM_BOOT - KCORE_VERSION]++;
+	movers |= moves * BIT(vm);
 }
 
 static void one_call(void)
@@ -185,7 +198,7 @@ void attack_storm(void)
 	probe_destroy(&victim);
 	/* A storm that the core only refused would show little. */
 	pr_err("hostile: accepted, by call:");
-	for (u64 function = KCORE_VM_CREATE; function <= KCORE_VM_FREE; function++)
+	for (u64 function = KCORE_VM_CREATE; function <= KCORE_VM_TICKET; function++)
 		pr_cont(" %lu", accepted[function - KCORE_VERSION]);
 	pr_cont("\n");
 	EXPECT(accepted[KCORE_VM_DONATE - KCORE_VERSION] && accepted[KCORE_VCPU_RUN - KCORE_VERSION]);

@@ -12,13 +12,22 @@ const BLOCK: u64 = 2 << 20;
 /// What arm64 Linux keeps of a command line, without its final NUL.
 const MAX_CMDLINE: usize = 2047;
 
+/// How a guest may leave the core. The numbers are the signed policy, which is 0 for not at all.
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Export {
+    /// The host may restore any snapshot as often as it likes, and so roll the guest back or fork it
+    Snapshot = 1,
+    /// Each export opens once, on one machine, and the guest never runs again where it was
+    Move = 2,
+}
+
 pub struct Guest {
     pub kernel: Vec<u8>,
     pub initrd: Vec<u8>,
     pub cmdline: String,
     pub memory: u64,
     pub vcpus: u32,
-    pub exportable: bool,
+    pub export: Option<Export>,
     pub identity: Option<String>,
 }
 
@@ -68,7 +77,8 @@ pub fn sign(guest: Guest, key: &Ed25519KeyPair) -> Result<Vec<u8>, Error> {
     ];
     segments.retain(|segment| !segment.bytes.is_empty());
     let identity = guest.identity.as_deref().map_or(0, number_of);
-    let start = words([entry, MEMORY_AT, guest.exportable.into(), identity]);
+    let policy = guest.export.map_or(0, |export| export as u64);
+    let start = words([entry, MEMORY_AT, policy, identity]);
     let message = [
         b"KCORE-BOOT-1\0\0\0\0".as_slice(),
         &measure(&segments),

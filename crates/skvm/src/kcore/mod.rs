@@ -59,9 +59,9 @@ pub struct Sign {
     /// The guest's vCPUs
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=4))]
     vcpus: u32,
-    /// Let the host save the guest, encrypted, and restore any such snapshot as often as it likes
-    #[arg(long)]
-    allow_export: bool,
+    /// Let the host take the running guest out of the core, encrypted
+    #[arg(long, value_name = "POLICY")]
+    export: Option<image::Export>,
     /// Give the guest a disk key, the same for every image that is signed with this name
     #[arg(long, value_name = "NAME", value_parser = clap::builder::NonEmptyStringValueParser::new())]
     identity: Option<String>,
@@ -114,7 +114,7 @@ impl Sign {
             cmdline: self.cmdline,
             memory,
             vcpus: self.vcpus,
-            exportable: self.allow_export,
+            export: self.export,
             identity: self.identity,
         };
         let image = image::sign(guest, &key).map_err(Failure::usage)?;
