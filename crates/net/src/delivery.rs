@@ -4,7 +4,7 @@ use skvm_iocore::Ring;
 use skvm_vring::{MAX_STAGED, Reader, has_feature};
 use virtio_bindings::virtio_net::VIRTIO_NET_F_MRG_RXBUF;
 
-use crate::batch::Choice;
+use crate::choice::Choice;
 use crate::frame::{ETHERNET_LEN, Frame};
 use crate::offload::{HEADER_LEN, Offload, Offloads, header_len};
 use crate::port::{Counters, Port, Refusal};

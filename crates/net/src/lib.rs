@@ -9,6 +9,7 @@
 mod announce;
 mod batch;
 mod cable;
+mod choice;
 mod delivery;
 mod direct;
 mod flow;

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, Weak};
 
 use skvm_iocore::lock;
 
-use crate::batch::Choice;
+use crate::choice::Choice;
 use crate::flow::{self, Origin};
 use crate::plug::Plug;
 use crate::port::{Counters, Port, Sink, Trunk};

@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use skvm_iocore::{Ring, lock};
 
-use crate::batch::Choice;
+use crate::choice::Choice;
 use crate::delivery::Delivery;
 use crate::flow::{self, Origin};
 use crate::port::{Counters, Port};
