@@ -69,7 +69,6 @@ pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error
 
     let spare = spare_cpus(&tops)?;
     let no_keys = DeTable::new();
-    let cores_table = top.read("cores", |value| value.table(&CORES))?;
     let mut config = Config {
         run_dir: PathBuf::from(DEFAULT_RUN_DIR),
         socket_group: top.read("socket_group", socket_group)?,
@@ -77,11 +76,7 @@ pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error
             .read("worker_user", worker_user)?
             .unwrap_or_else(usual_user),
         compat: top.read("compat", compat)?.unwrap_or(COMPAT),
-        cores: cores(
-            cores_table.unwrap_or(Table::top(source, &no_keys)),
-            present,
-            &spare,
-        )?,
+        cores: cores(source, top, present, &spare)?,
         placement: Placement::default(),
         metrics: super::metrics::read(top)?,
         fabric: super::fabric::read(top)?,
@@ -110,6 +105,12 @@ pub(super) fn config(sources: &Sources, present: &[Cpu]) -> Result<Config, Error
 fn spare_cpus(tops: &[Table<'_>]) -> Result<Vec<Cpu>, Error> {
     let guard = super::guard::read(tops)?;
     Ok(guard.cache.map(|it| it.spare_cpus).unwrap_or_default())
+}
+
+/// `[cores]` of `sources`, before the guard's CPUs are taken out.
+pub(super) fn written_cores(sources: &Sources, present: &[Cpu]) -> Result<Cores, Error> {
+    let main = Document::parse(&sources.main)?;
+    cores(&sources.main, main.top(), present, &[])
 }
 
 /// The guards' part of `sources`.
@@ -241,7 +242,10 @@ fn usual_user() -> User {
     account::user("skvm").ok().flatten().unwrap_or(User::NOBODY)
 }
 
-fn cores(table: Table<'_>, present: &[Cpu], spare: &[Cpu]) -> Result<Cores, Error> {
+fn cores(source: &Source, top: Table<'_>, present: &[Cpu], spare: &[Cpu]) -> Result<Cores, Error> {
+    let no_keys = DeTable::new();
+    let table = top.read("cores", |value| value.table(&CORES))?;
+    let table = table.unwrap_or(Table::top(source, &no_keys));
     let pool = table.read("pool", |value| pool(value, present))?;
     let mut pool = pool.unwrap_or_else(|| present.to_vec());
     let whole = pool.len();
@@ -272,9 +276,9 @@ fn cores(table: Table<'_>, present: &[Cpu], spare: &[Cpu]) -> Result<Cores, Erro
 }
 
 fn aim(table: Table<'_>) -> Result<Aim, Error> {
-    let wants_latency = table.read("aim", |value| match value.toml().as_str() {
-        Some(text) if text.eq_ignore_ascii_case("throughput") => Ok(false),
-        Some(text) if text.eq_ignore_ascii_case("latency") => Ok(true),
+    let wants_latency = table.read("aim", |value| match value.word().as_str() {
+        "throughput" => Ok(false),
+        "latency" => Ok(true),
         _ => Err(value.expected("\"throughput\" or \"latency\"")),
     })?;
     let target = table.read("target_delay_us", |value| match wants_latency {

@@ -51,14 +51,8 @@ impl Sources {
             Ok(Some((source, file)))
         };
 
-        let mut folder = path.as_os_str().to_owned();
-        folder.push(".d");
-        for path in list(folder.as_ref(), &[])? {
-            // What editors and package managers leave behind starts like this, or ends otherwise.
-            let name = path.file_name().unwrap_or_default().as_bytes();
-            if !matches!(name, [b'.' | b'#', ..]) {
-                sources.drop_ins.extend(read(&path)?.map(|it| it.0));
-            }
+        for path in Self::drop_in_paths(path)? {
+            sources.drop_ins.extend(read(&path)?.map(|it| it.0));
         }
 
         // Without a `run_dir`, the config has a mistake to report.
@@ -107,15 +101,39 @@ impl Sources {
 
     /// Checks them against this host's CPUs and groups.
     pub fn parse(&self) -> Result<Config, Error> {
-        // A CPU of the pool that goes offline must not stop every command, and the next start.
-        let present = cpu::present(Path::new("/")).map_err(Error::Cpus)?;
-        parse::config(self, &present)
+        parse::config(self, &present_cpus()?)
+    }
+
+    /// Whether `other` says the same in `[cores]`, whatever CPUs its guard takes from the pool.
+    pub fn agrees_on_cores(&self, other: &Self) -> Result<bool, Error> {
+        let present = present_cpus()?;
+        Ok(parse::written_cores(self, &present)? == parse::written_cores(other, &present)?)
+    }
+
+    /// The drop-in files of the main file at `path`, in order.
+    pub fn drop_in_paths(path: &Path) -> Result<Vec<PathBuf>, Error> {
+        let mut folder = path.as_os_str().to_owned();
+        folder.push(".d");
+        let mut paths = list(folder.as_ref(), &[])?;
+        // What editors and package managers leave behind starts like this, or ends otherwise.
+        paths.retain(|it| {
+            !matches!(
+                it.file_name().unwrap_or_default().as_bytes(),
+                [b'.' | b'#', ..]
+            )
+        });
+        Ok(paths)
     }
 
     /// All but the main file.
     pub(super) fn further(&self) -> impl Iterator<Item = &Source> {
         self.drop_ins.iter().chain(self.added.values())
     }
+}
+
+/// A CPU of the pool that goes offline must not stop every command, and the next start.
+fn present_cpus() -> Result<Vec<cpu::Cpu>, Error> {
+    cpu::present(Path::new("/")).map_err(Error::Cpus)
 }
 
 /// The `*.toml` in `folder`, in order. There are none if it is absent, or the error is `excused`.

@@ -288,4 +288,10 @@ fn a_config_is_not_replaced_by_one_that_lacks_its_devices() {
     let complaint = host.refusal(&["init", "--config", "mine.toml", "--force"]);
     assert!(complaint.contains("lacks web-root"), "{complaint}");
     assert_eq!(host.read("mine.toml"), mine);
+
+    let misspelt = format!("{mine}read_onyl = true\n");
+    host.write("mine.toml", &misspelt);
+    let complaint = host.refusal(&["init", "--config", "mine.toml", "--force"]);
+    assert!(complaint.contains("mend the old config"), "{complaint}");
+    assert_eq!(host.read("mine.toml"), misspelt);
 }

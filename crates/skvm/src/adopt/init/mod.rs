@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::PossibleValuesParser;
 use serde_json::json;
-use skvm_control::config::{self, Audit, Config};
+use skvm_control::config::{self, Audit, Config, Sources};
 use skvm_host::vm::{Inventory, Vm};
 use tempfile::NamedTempFile;
 
@@ -87,12 +87,14 @@ impl Command {
         }
         let root = &self.host.root;
         let plan = Plan::new(&vms, &HostFacts::read(root), &self.accept);
-        let text = document::write(root, &inventory.vms, &plan, &self.tables(&vms, &inventory)?);
+        let old = self.old()?;
+        let tables = self.tables(&vms, &inventory, old.as_ref())?;
+        let text = document::write(root, &inventory.vms, &plan, &tables);
         let config = prove(&text)?;
         let path = (!self.stdout).then_some(&self.config.path);
         if let Some(path) = path {
-            if self.force {
-                refuse_to_drop_devices(path, &config)?;
+            if let Some(old) = &old {
+                refuse_to_drop_devices(path, old, &config)?;
             }
             self.save(path, &text)?;
         }
@@ -110,14 +112,29 @@ impl Command {
         }
     }
 
-    fn tables(&self, vms: &[Vm], inventory: &Inventory) -> Result<Vec<config::Vm>, Failure> {
+    /// The config that is to be replaced. One that does not load may still hold devices and tenants.
+    fn old(&self) -> Result<Option<Config>, Failure> {
+        let path = &self.config.path;
+        let old = (self.force && path.is_file()).then(|| Config::load_alone(path));
+        old.transpose().map_err(|why| {
+            Failure::usage(format!(
+                "{why}; mend the old config or move it away, so that none of its devices is lost"
+            ))
+        })
+    }
+
+    fn tables(
+        &self,
+        vms: &[Vm],
+        inventory: &Inventory,
+        old: Option<&Config>,
+    ) -> Result<Vec<config::Vm>, Failure> {
         let mut chosen = Vec::new();
         for (word, tenant) in &self.tenant_of {
             chosen.push((self.host.find(inventory, word)?, tenant.clone()));
         }
         let path = &self.config.path;
-        let old = (self.force && path.is_file()).then(|| Config::load_alone(path).ok());
-        let old = old.flatten().map(|it| it.vms).unwrap_or_default();
+        let old = old.map(|it| it.vms.clone()).unwrap_or_default();
         let mut tables = tenants::tables(vms, &inventory.vms, &chosen, old);
         // A VM has one table in all the files.
         let elsewhere = if self.stdout {
@@ -183,19 +200,8 @@ impl Command {
 
 /// The names of the `[[vm]]` tables in the drop-in files of `path`.
 fn drop_in_vms(path: &Path) -> Vec<String> {
-    let mut folder = path.as_os_str().to_owned();
-    folder.push(".d");
-    let files = fs::read_dir(folder)
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|it| it.path());
-    let files = files.filter(|it| {
-        it.is_file()
-            && it
-                .extension()
-                .is_some_and(|it| it.eq_ignore_ascii_case("toml"))
-    });
+    let files = Sources::drop_in_paths(path).unwrap_or_default();
+    let files = files.into_iter().filter(|it| it.is_file());
     let vms = files
         .filter_map(|it| Audit::load(&it).ok())
         .flat_map(|it| it.vms);
@@ -223,15 +229,11 @@ fn keep(path: &Path) -> io::Result<()> {
 }
 
 /// A device that has moved to skvm shows in its VM no more, so only the config at `path` knows it.
-fn refuse_to_drop_devices(path: &Path, new: &Config) -> Result<(), Failure> {
+fn refuse_to_drop_devices(path: &Path, old: &Config, new: &Config) -> Result<(), Failure> {
     let names = |config: &Config| -> Vec<String> {
         config.devices().map(|it| it.name().to_owned()).collect()
     };
-    let old = path
-        .is_file()
-        .then(|| Config::load_alone(path).ok())
-        .flatten();
-    let (mut dropped, kept) = (old.as_ref().map(names).unwrap_or_default(), names(new));
+    let (mut dropped, kept) = (names(old), names(new));
     dropped.retain(|name| !kept.contains(name));
     if dropped.is_empty() {
         return Ok(());
