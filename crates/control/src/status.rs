@@ -218,7 +218,7 @@ pub struct Service {
     /// All its batches so far.
     pub batches: u64,
     /// Their queueing delays together, in nanoseconds.
-    pub delay_ns: u64,
+    pub total_delay_ns: u64,
 }
 
 /// The manager of the I/O cores.

@@ -59,7 +59,7 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub(crate) fn new(functions: &[Function]) -> io::Result<Self> {
-        let (pid, started) = Process::open(std::process::id())?.identity();
+        let (pid, started_ticks) = Process::open(std::process::id())?.identity();
         let entry = |function: &Function| FunctionReport {
             name: function.name.clone(),
             vm: None,
@@ -74,8 +74,8 @@ impl Ledger {
         let report = Report {
             schema: SCHEMA,
             pid,
-            started,
-            renewed: 0.0,
+            started_ticks,
+            renewed_seconds: 0.0,
             functions: functions.iter().map(entry).collect(),
             cache: None,
             events: [].into(),
@@ -198,7 +198,7 @@ impl Ledger {
             }
             let report = has_news.then(|| {
                 let mut report = book.report.clone();
-                report.renewed = book.cache_renewed.unwrap_or_else(guard::clock);
+                report.renewed_seconds = book.cache_renewed.unwrap_or_else(guard::clock);
                 book.blind
                     .iter()
                     .for_each(|&at| report.functions[at].state = State::Unknown);

@@ -44,7 +44,7 @@ impl Command {
             "I/O cores: {}   vhost-net cores: {}   spare: {}",
             list(&io_cores),
             list(&report.vhost_cpus),
-            list(&report.spare_cpus)
+            list(&report.candidate_cpus)
         );
         let notes: Vec<_> = report.vms.iter().flat_map(notes).collect();
         let mut parts = vec![cores, vms(&report), notes.join("\n"), constraints(&report)];

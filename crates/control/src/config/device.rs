@@ -304,9 +304,9 @@ fn disk(table: Table<'_>, name: String) -> Result<Disk, Error> {
 }
 
 fn format(value: Value<'_>) -> Result<Format, Error> {
-    match value.toml().as_str() {
-        Some(text) if text.eq_ignore_ascii_case("raw") => Ok(Format::Raw),
-        Some(text) if text.eq_ignore_ascii_case("qcow2") => Ok(Format::Qcow2),
+    match value.word().as_str() {
+        "raw" => Ok(Format::Raw),
+        "qcow2" => Ok(Format::Qcow2),
         _ => {
             Err(value
                 .expected("\"raw\" or \"qcow2\"; convert any other image with `qemu-img convert`"))
@@ -315,11 +315,11 @@ fn format(value: Value<'_>) -> Result<Format, Error> {
 }
 
 fn on_error(value: Value<'_>) -> Result<OnError, Error> {
-    match value.toml().as_str() {
-        Some(text) if text.eq_ignore_ascii_case("report") => Ok(OnError::Report),
-        Some(text) if text.eq_ignore_ascii_case("pause") => Ok(OnError::Pause),
-        Some(text) if text.eq_ignore_ascii_case("pause_when_full") => Ok(OnError::PauseWhenFull),
-        _ => Err(value.expected("\"report\", \"pause\" or \"pause_when_full\"")),
+    match value.word().as_str() {
+        "report" => Ok(OnError::Report),
+        "pause" => Ok(OnError::Pause),
+        "pause-when-full" => Ok(OnError::PauseWhenFull),
+        _ => Err(value.expected("\"report\", \"pause\" or \"pause-when-full\"")),
     }
 }
 
@@ -341,9 +341,9 @@ fn queues(table: Table<'_>) -> Result<Option<u16>, Error> {
 }
 
 fn ring(table: Table<'_>) -> Result<RingLayout, Error> {
-    let ring = table.read("ring", |value| match value.toml().as_str() {
-        Some(text) if text.eq_ignore_ascii_case("split") => Ok(RingLayout::Split),
-        Some(text) if text.eq_ignore_ascii_case("packed") => Ok(RingLayout::Packed),
+    let ring = table.read("ring", |value| match value.word().as_str() {
+        "split" => Ok(RingLayout::Split),
+        "packed" => Ok(RingLayout::Packed),
         _ => Err(value.expected("\"split\" or \"packed\"")),
     })?;
     Ok(ring.unwrap_or(RingLayout::Split))

@@ -277,17 +277,8 @@ fn range(value: Value<'_>) -> Result<RangeInclusive<u64>, Error> {
     })
 }
 
-pub(super) fn word(value: Value<'_>) -> String {
-    value
-        .toml()
-        .as_str()
-        .unwrap_or_default()
-        .trim()
-        .to_ascii_lowercase()
-}
-
 fn action(value: Value<'_>) -> Result<Action, Error> {
-    match word(value).as_str() {
+    match value.word().as_str() {
         "alert" => Ok(Action::Alert),
         "throttle" => Ok(Action::Throttle),
         "stop" => Ok(Action::Stop),
@@ -296,7 +287,7 @@ fn action(value: Value<'_>) -> Result<Action, Error> {
 }
 
 fn means(value: Value<'_>) -> Result<Option<Means>, Error> {
-    let word = word(value);
+    let word = value.word();
     match Means::ALL.into_iter().find(|it| it.to_string() == word) {
         None if word != "auto" => {
             Err(value.expected("\"auto\", \"quota\", \"freezer\" or \"signals\""))

@@ -298,7 +298,7 @@ pub enum Format {
 
 /// What happens when the host's storage fails a disk's request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 pub enum OnError {
     /// The guest gets an I/O error.
     Report,

@@ -48,15 +48,10 @@ pub(super) fn read(table: Table<'_>, run_dir: &Path) -> Result<Placement, Error>
 }
 
 fn scope(value: Value<'_>) -> Result<Scope, Error> {
-    match value
-        .toml()
-        .as_str()
-        .map(str::to_ascii_lowercase)
-        .as_deref()
-    {
-        Some("all") => Ok(Scope::All),
-        Some("own") => Ok(Scope::Own),
-        Some("none") => Ok(Scope::None),
+    match value.word().as_str() {
+        "all" => Ok(Scope::All),
+        "own" => Ok(Scope::Own),
+        "none" => Ok(Scope::None),
         _ => Err(value.expected("\"all\", \"own\" or \"none\"")),
     }
 }

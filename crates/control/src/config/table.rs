@@ -389,6 +389,12 @@ impl<'a> Value<'a> {
             .ok_or_else(|| self.expected("text in quotes"))
     }
 
+    /// As a keyword is matched: in lower case, with dashes between its parts. Empty if it is no text.
+    pub fn word(self) -> String {
+        let text = self.toml().as_str().unwrap_or_default().trim();
+        text.to_ascii_lowercase().replace(['_', ' '], "-")
+    }
+
     pub fn boolean(self) -> Result<bool, Error> {
         self.toml()
             .as_bool()

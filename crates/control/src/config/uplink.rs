@@ -39,9 +39,9 @@ pub(super) fn kind(table: Table<'_>) -> Result<UplinkKind, Error> {
         "uplink",
         "an `uplink` beside it",
     )?;
-    let is_xdp = table.read("uplink_type", |value| match value.toml().as_str() {
-        Some(text) if text.eq_ignore_ascii_case("tap") => Ok(None),
-        Some(text) if text.eq_ignore_ascii_case("xdp") => Ok(Some(value)),
+    let is_xdp = table.read("uplink_type", |value| match value.word().as_str() {
+        "tap" => Ok(None),
+        "xdp" => Ok(Some(value)),
         _ => Err(value.expected("\"tap\" or \"xdp\"")),
     })?;
     match (is_xdp.flatten(), table.get("uplink_queues")) {

@@ -21,7 +21,7 @@ pub const SCHEMA: u32 = 1;
 /// A guard renews its report every second. One that is so many seconds old clears nobody.
 const STALE: f64 = 5.0;
 
-/// The time in seconds, on the clock of [`Report::renewed`].
+/// The time in seconds, on the clock of [`Report::renewed_seconds`].
 pub fn clock() -> f64 {
     let now = clock_gettime(ClockId::Monotonic);
     now.tv_sec as f64 + now.tv_nsec as f64 / 1e9
@@ -45,10 +45,10 @@ pub struct Report {
     /// The guard's process.
     pub pid: u32,
     /// When that started, in clock ticks since the boot.
-    pub started: u64,
+    pub started_ticks: u64,
     /// When all of it was last known to be true, in seconds on `CLOCK_MONOTONIC`.
     #[serde(default)]
-    pub renewed: f64,
+    pub renewed_seconds: f64,
     /// In the config's order.
     pub functions: Vec<FunctionReport>,
     /// The cache guard, if the config has one.
@@ -64,7 +64,7 @@ impl Report {
         let bytes = fs::read(file(&folder(run_dir))).ok()?;
         let mut report: Self = serde_json::from_slice(&bytes).ok()?;
         let guard = skvm_host::task::Process::open(report.pid).ok()?;
-        if clock() - report.renewed > STALE {
+        if clock() - report.renewed_seconds > STALE {
             for function in &mut report.functions {
                 (function.state, function.means) = (State::Unknown, None);
             }
@@ -72,7 +72,7 @@ impl Report {
                 cache.doubt("the guard has hung or been stopped; restart it".to_owned());
             }
         }
-        (guard.identity().1 == report.started && guard.threads(1).is_ok()).then_some(report)
+        (guard.identity().1 == report.started_ticks && guard.threads(1).is_ok()).then_some(report)
     }
 }
 

@@ -12,7 +12,7 @@ pub struct Report {
     /// Which VMs it may move.
     pub scope: Scope,
     /// The CPUs that could become I/O cores, the most suitable first.
-    pub spare_cpus: Vec<Cpu>,
+    pub candidate_cpus: Vec<Cpu>,
     /// The cores that vhost-net workers are gathered on.
     pub vhost_cpus: Vec<Cpu>,
     /// The VMs, in rising order of process id.

@@ -29,7 +29,10 @@ use crate::tree::Tree;
 
 /// One host. By default nothing is known. Its texts are as others wrote them, and may hold any
 /// character.
+///
+/// The lab stores these as JSON. So here and in every part, a new field needs a default, and none is renamed.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Facts {
     /// Where all this comes from.
     pub origin: Origin,

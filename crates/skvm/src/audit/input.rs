@@ -115,7 +115,7 @@ impl Input {
             focus,
             ..Policy::default()
         };
-        if self.root.is_none() && self.from.is_empty() {
+        if self.root.as_ref().is_none_or(|it| it == Path::new("/")) && self.from.is_empty() {
             constraints::heed(named.unwrap_or(CONFIG.as_ref()), &mut policy);
         }
         let report = skvm_audit::audit(&facts, &policy).map_err(|NoSuchTenant(names)| {

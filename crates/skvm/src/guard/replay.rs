@@ -149,7 +149,7 @@ impl Command {
 fn nothing_judged(doubt: Option<Doubt>) -> String {
     let doubt = doubt.unwrap_or(Doubt::NoSamples);
     let cure = match doubt {
-        Doubt::NoSamples => "record while the VMs run, and check --from and --until",
+        Doubt::NoSamples => "record while the VMs run, and check --since and --until",
         Doubt::NoAccesses => "record a VM that runs, on a host with hardware counters",
         Doubt::TooFew => "record for longer: 2 s, and at least 20 samples",
         Doubt::TooCoarse => "record with `perf stat -I 1`, or use the default detector",

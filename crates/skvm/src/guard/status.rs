@@ -30,7 +30,8 @@ pub struct Command {
 
 impl Command {
     pub(super) fn run(self) -> Result<(), Failure> {
-        let report = Report::read(&self.config.load()?.run_dir).ok_or_else(|| {
+        let control = self.config.control_socket()?;
+        let report = control.parent().and_then(Report::read).ok_or_else(|| {
             Failure::failed("no guard is running; start `skvm guard run` with this config")
         })?;
         match self.json {

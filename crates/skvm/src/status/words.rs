@@ -65,7 +65,7 @@ pub fn manager(status: &Status) -> String {
 
 /// In place of an empty table of cores.
 pub fn no_cores(status: &Status) -> String {
-    let is_barred = status.manager.max > 0 && status.placement.spare_cpus.is_empty();
+    let is_barred = status.manager.max > 0 && status.placement.candidate_cpus.is_empty();
     let why = if is_barred {
         " No CPU is spare for one."
     } else {

@@ -118,7 +118,7 @@ fn a_full_disk_pauses_until_it_has_room_and_is_resumed_and_its_guest_sees_no_err
 
 #[test]
 fn only_pause_holds_other_errors_back_and_a_guests_own_mistake_never_pauses() {
-    for policy in ["pause", "pause_when_full"] {
+    for policy in ["pause", "pause-when-full"] {
         let host = Setup::new()
             .disk("d", &format!("on_error = '{policy}'"))
             .start();

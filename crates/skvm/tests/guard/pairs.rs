@@ -62,7 +62,7 @@ fn a_separation_binds_the_manager_and_outlasts_its_io_cores_and_its_death() {
     let (guard, _feed) = scene.attacked(&daemon.run_dir(), SEPARATE);
     expect_active(&guard, &["separate-cores", "pause"]);
     if cpu::allowed().unwrap().len() == 2 {
-        eventually(|| daemon.status().unwrap().placement.spare_cpus.is_empty());
+        eventually(|| daemon.status().unwrap().placement.candidate_cpus.is_empty());
     }
 
     assert_eq!(exposure(&scene, || daemon.kill().unwrap()), Duration::ZERO);
@@ -94,9 +94,16 @@ fn the_cpu_of_the_noise_is_never_an_io_core() {
         &format!("[guard.cache]\n{keys}"),
     );
     assert_eq!(polled(&daemon), [low]);
-    assert_eq!(daemon.status().unwrap().placement.spare_cpus, []);
+    assert_eq!(daemon.status().unwrap().placement.candidate_cpus, []);
 
-    // This daemon has not heard of the guard's CPU, and cannot do without it.
+    // This one has not heard of the guard's CPU, and gives it up for the noise.
+    let daemon = serve(&format!("pool = '{pool}'\nmin = 1"), "");
+    assert_eq!(polled(&daemon), [top]);
+    let noise = scene.attacked(&daemon.run_dir(), &keys);
+    eventually(|| polled(&daemon) == [low]);
+    drop(noise);
+
+    // And this one cannot do without it.
     let daemon = serve(&format!("pool = '{top}'\nmin = 1"), "");
     let (guard, _feed) = scene.attacked(&daemon.run_dir(), &keys);
     assert!(refusal(&guard, "noise").contains(&format!("may poll on CPU {top}")));
@@ -114,6 +121,30 @@ fn the_cpu_of_the_noise_is_never_an_io_core() {
         refused.contains("beside the guard's `spare_cpus`"),
         "{refused}"
     );
+}
+
+#[test]
+fn a_reload_takes_a_new_guards_table_and_says_that_the_guard_has_not() {
+    let (_turn, Some(scene)) = (turn(), Scene::new()) else {
+        return;
+    };
+    let daemon = serve("min = 0", "");
+    let (_guard, _feed) = scene.attacked(&daemon.run_dir(), SEPARATE);
+    let reload = || {
+        let mut command = Command::new(SKVM);
+        let output = command
+            .args(["reload", "-c"])
+            .arg(daemon.config())
+            .output()
+            .unwrap();
+        assert!(output.status.success(), "{output:?}");
+        String::from_utf8(output.stderr).unwrap()
+    };
+    let config = fs::read_to_string(daemon.config()).unwrap();
+    let table = format!("\n[guard.cache]\nspare_cpus = {}\n", scene.cpus[1]);
+    fs::write(daemon.config(), config + &table).unwrap();
+    assert!(reload().contains("only as it starts; restart it"));
+    assert_eq!(reload(), "");
 }
 
 #[test]

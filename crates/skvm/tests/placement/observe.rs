@@ -76,7 +76,7 @@ impl Host {
 
     #[track_caller]
     pub fn spare(&self) -> Vec<usize> {
-        let spare = self.placement().spare_cpus;
+        let spare = self.placement().candidate_cpus;
         spare.into_iter().map(|Cpu(number)| number).collect()
     }
 

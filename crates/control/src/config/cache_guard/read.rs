@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::{CacheGuard, CacheLevel, DetectorKind, GuardMode, Probing, Response};
 use crate::config::Error;
-use crate::config::guard::word;
 use crate::config::table::{Table, Value};
 
 pub(in crate::config) fn read(table: Table<'_>) -> Result<CacheGuard, Error> {
@@ -79,7 +78,7 @@ fn responses(value: Value<'_>) -> Result<BTreeSet<Response>, Error> {
     const NAMES: &str = "a list of \"separate-caches\", \"separate-cores\", \"partition\", \
                          \"unmerge\", \"remap\", \"noise\", \"throttle\" and \"pause\"";
     let response = |item: Value<'_>| {
-        let name = word(item).replace(['_', ' '], "-");
+        let name = item.word();
         let found = Response::ALL.into_iter().find(|it| it.to_string() == name);
         found.ok_or_else(|| item.expected(NAMES))
     };
@@ -87,7 +86,7 @@ fn responses(value: Value<'_>) -> Result<BTreeSet<Response>, Error> {
 }
 
 fn mode(value: Value<'_>) -> Result<GuardMode, Error> {
-    match word(value).as_str() {
+    match value.word().as_str() {
         "observe" => Ok(GuardMode::Observe),
         "reactive" => Ok(GuardMode::Reactive),
         "proactive" => Ok(GuardMode::Proactive),
@@ -96,7 +95,7 @@ fn mode(value: Value<'_>) -> Result<GuardMode, Error> {
 }
 
 fn detector(value: Value<'_>) -> Result<DetectorKind, Error> {
-    match word(value).as_str() {
+    match value.word().as_str() {
         "default" => Ok(DetectorKind::Default),
         "paper" => Ok(DetectorKind::Paper),
         _ => Err(value.expected("\"default\" or \"paper\"")),
@@ -104,7 +103,7 @@ fn detector(value: Value<'_>) -> Result<DetectorKind, Error> {
 }
 
 fn only_listed(value: Value<'_>) -> Result<bool, Error> {
-    match word(value).as_str() {
+    match value.word().as_str() {
         "all" => Ok(false),
         "listed" => Ok(true),
         _ => Err(value.expected("\"all\" or \"listed\"")),
@@ -112,7 +111,7 @@ fn only_listed(value: Value<'_>) -> Result<bool, Error> {
 }
 
 fn level(value: Value<'_>) -> Result<CacheLevel, Error> {
-    match word(value).as_str() {
+    match value.word().as_str() {
         "l1" => Ok(CacheLevel::L1),
         "l2" => Ok(CacheLevel::L2),
         "last" => Ok(CacheLevel::Last),
@@ -121,7 +120,7 @@ fn level(value: Value<'_>) -> Result<CacheLevel, Error> {
 }
 
 fn probing(value: Value<'_>) -> Result<Probing, Error> {
-    match word(value).as_str() {
+    match value.word().as_str() {
         "off" => Ok(Probing::Off),
         "suspicion" => Ok(Probing::Suspicion),
         "always" => Ok(Probing::Always),

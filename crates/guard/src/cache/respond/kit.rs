@@ -86,12 +86,12 @@ impl Kit {
             };
             let may_poll = client::status(&self.setup.control).is_ok_and(|status| {
                 status.io_cores.iter().any(|it| it.cpu == cpu)
-                    || status.manager.max > 0 && status.placement.spare_cpus.contains(&cpu)
+                    || status.manager.max > 0 && status.placement.candidate_cpus.contains(&cpu)
             });
             if may_poll {
                 self.workshop.retain(false, false);
                 return Outcome::Unavailable(format!(
-                    "`skvm serve` may poll on CPU {cpu} ({why}); reload it with this config"
+                    "`skvm serve` may poll on CPU {cpu} ({why}); restart it with this config"
                 ));
             }
             remarks += &format!(" (`skvm serve` says: {why})");

@@ -99,11 +99,20 @@ impl Supervisor {
     fn try_change(&self, edit: &Edit, mode: Mode) -> Result<Report, Error> {
         let _changing = lock(&self.changing);
         let (old, mut warnings) = (self.running(), Vec::new());
-        let (sources, config) = match edit {
+        let (sources, mut config) = match edit {
             Edit::Reload(path) => read(&old, path, mode, &mut warnings)?,
             Edit::Add(addition) => old.sources.add(&old.config, addition)?,
             Edit::Remove(name) => old.sources.remove(&old.config, name)?,
         };
+        // The guard reserves its CPUs when it uses them, so they can wait for a restart to leave the pool.
+        if config.cores != old.config.cores && sources.agrees_on_cores(&old.sources)? {
+            config.cores = old.config.cores.clone();
+        }
+        if misses_the_guard(&old, &sources, &config)? {
+            warnings.push(
+                "the guard reads `[guard]` and the tenants only as it starts; restart it".into(),
+            );
+        }
         let fixed = reload::needs_restart(&old.config, &config);
         if !fixed.is_empty() {
             let keys = fixed.iter().map(|it| format!("`{it}`"));
@@ -249,4 +258,10 @@ fn store(old: &Running, new: &Running, edit: &Edit) -> Result<(), Error> {
         return Ok(());
     }
     added::store(&file, text).map_err(|error| Error::Store(file.display().to_string(), error))
+}
+
+/// Whether a guard runs, and the new config has something else to tell it.
+fn misses_the_guard(old: &Running, sources: &Sources, config: &Config) -> Result<bool, Error> {
+    let differs = old.config.vms != config.vms || old.sources.guard()? != sources.guard()?;
+    Ok(differs && skvm_control::guard::Report::read(&config.run_dir).is_some())
 }

@@ -111,7 +111,9 @@ fn the_report_of_a_guard_that_hangs_goes_stale() {
     let guard = scene.guard("");
     let has_hung = |it: &_| (cache(it).blindness.iter()).any(|it| it.contains("has hung"));
     let first = guard.wait_for(|it| cache(it).vms.len() == 2).unwrap();
-    guard.wait_for(|it| it.renewed > first.renewed).unwrap();
+    guard
+        .wait_for(|it| it.renewed_seconds > first.renewed_seconds)
+        .unwrap();
     guard.signal(Signal::STOP).unwrap();
     guard.wait_for(has_hung).unwrap();
     guard.signal(Signal::CONT).unwrap();

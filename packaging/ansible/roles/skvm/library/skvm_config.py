@@ -102,7 +102,8 @@ class Deployment:
             report = json.loads(output)
             self.changes = report["changes"]
             for warning in report["warnings"]:
-                if "the daemon was started with" not in warning:
+                # The first is about the candidate's path, and the role sees to the second.
+                if not any(it in warning for it in ("the daemon was started with", "the guard reads")):
                     self.units.module.warn(warning)
             return "reload" if self.changes or self.old != self.new else None
         if NEEDS_RESTART not in errors:

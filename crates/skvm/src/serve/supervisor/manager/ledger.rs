@@ -178,7 +178,7 @@ impl Ledger {
                 limited: rates.get("holds").is_some_and(|&rate| rate > 0.0),
                 throttled,
                 batches: now.batches,
-                delay_ns: nanos(now.delay),
+                total_delay_ns: nanos(now.delay),
             };
         }
     }

@@ -191,7 +191,7 @@ fn device(out: &mut Exposition, row: &Row<'_>) {
     add(
         ("device_queueing_delay_seconds_sum", delay),
         &[],
-        &seconds(service.delay_ns),
+        &seconds(service.total_delay_ns),
     );
     add(
         ("device_queueing_delay_seconds_count", delay),

@@ -97,7 +97,7 @@ impl State {
         });
         Report {
             scope: self.settings.scope,
-            spare_cpus: self.plan.spare.iter().map(|spare| spare.cpu).collect(),
+            candidate_cpus: self.plan.spare.iter().map(|spare| spare.cpu).collect(),
             vhost_cpus: self.plan.vhost_cores.to_vec(),
             vms: vms.collect(),
             constraints: self.rules.iter().map(|rule| self.held(rule)).collect(),
