@@ -24,7 +24,7 @@ use crate::failure::Failure;
 /// How long requests in flight have to finish when the daemon stops, or their device goes.
 const DRAIN: Duration = Duration::from_secs(10);
 
-/// Serve the config's NICs and disks, in the foreground
+/// Serve the config's NICs, disks and RDMA adapters, in the foreground
 ///
 /// Each device listens on run_dir/NAME.sock for one front end at a time. A manager keeps between
 /// cores.min and cores.max polling I/O cores, as the load needs. With none, each device has a
