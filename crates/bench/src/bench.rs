@@ -23,6 +23,8 @@ use crate::pairs::{self, Race, Side};
 
 /// Two front ends and one back end.
 const MOST_TESTPMDS: usize = 3;
+/// Open vSwitch takes 800 MiB for its frames, or else all that is left, and then has none for its ports.
+const SWITCH_POOL_MIB: usize = 1024;
 
 pub struct Bench {
     pub options: Options,
@@ -63,7 +65,7 @@ impl Bench {
             signal_hook::flag::register(signal, Arc::clone(&interrupted))?;
         }
         let huge_pages = (uses_dpdk && !options.no_huge_pages)
-            .then(|| HugePages::reserve(MOST_TESTPMDS * dpdk::MEMORY_MIB))
+            .then(|| HugePages::reserve(MOST_TESTPMDS * dpdk::MEMORY_MIB + SWITCH_POOL_MIB))
             .and_then(|pages| {
                 pages
                     .inspect_err(|error| eprintln!("no huge pages: {error}"))

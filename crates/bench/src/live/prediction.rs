@@ -1,17 +1,18 @@
-//! What the model expects of the live phases. It has the default costs, which come from a
-//! calibration with other traffic, and nothing from these runs.
+//! What the model expects of the live phases. Its costs come from a calibration of this machine
+//! with other traffic, and nothing from these runs.
 
 use std::io;
 use std::time::Instant;
 
 use skvm_control::sample::Aim;
-use skvm_iocm::model::{self, Costs, Guest, Host, Scenario, Stream, Waiting};
+use skvm_iocm::model::{self, Guest, Host, Scenario, Stream, Waiting};
 use skvm_iocm::{Memory, Settings, decide};
 use skvm_rig::front::Options;
 
 use super::phases::{FRAME_BYTES, GUESTS, Phase, SETTINGS, WINDOW};
 use super::tenants;
 use crate::bench::Bench;
+use crate::calibrate::calibrate;
 use crate::pairs::Comparison;
 
 /// What the guests' driver takes to send and receive a frame, in nanoseconds: the pace of a lone
@@ -63,7 +64,7 @@ pub fn worst_error(bench: &Bench) -> io::Result<f64> {
         phases: Phase::ALL.map(|phase| modelled(phase, driver_ns)).into(),
         seed: 1,
     };
-    let costs = Costs::default().without_vms();
+    let costs = calibrate(bench)?.without_vms();
     let mut worst = 0.0_f64;
     for (setting, [min, max]) in SETTINGS.into_iter().enumerate() {
         let (settings, mut memory) = (
