@@ -64,13 +64,13 @@ pub(crate) struct Command {
 
 impl Command {
     /// Checks a request with this `header`, then `data` to read, then `room` bytes to write before
-    /// its status, for an image of `image_len` bytes.
+    /// its status, for an image of `image_len` bytes that zeroes up to `max_zero_sectors` at once.
     #[inline]
     pub(crate) fn parse(
         Header { kind, sector }: Header,
         data: Reader<'_>,
         room: usize,
-        image_len: u64,
+        (image_len, max_zero_sectors): (u64, u32),
         options: &DiskOptions,
     ) -> Result<Self, Status> {
         let bare = |kind| {
@@ -92,6 +92,9 @@ impl Command {
             VIRTIO_BLK_T_WRITE_ZEROES => match range(data)? {
                 (_, _, flags) if flags & !VIRTIO_BLK_WRITE_ZEROES_FLAG_UNMAP != 0 => {
                     return Err(Status::Unsupported);
+                }
+                (_, len, _) if len > u64::from(max_zero_sectors) * SECTOR_LEN => {
+                    return Err(Status::Error);
                 }
                 (sector, len, flags) => (
                     Kind::Zero {
@@ -159,11 +162,12 @@ mod tests {
             let mut data = [&sector.to_le_bytes()[..], &sectors.to_le_bytes(), &flags.to_le_bytes()].concat();
             data.resize(data_len, 0);
             let options = DiskOptions { read_only, block_size, ..DiskOptions::default() };
-            let parsed = Command::parse(Header { kind, sector }, data[..].into(), room, IMAGE_LEN, &options);
+            let parsed = Command::parse(Header { kind, sector }, data[..].into(), room, (IMAGE_LEN, 40), &options);
             if let Ok(Command { kind, offset, len }) = parsed {
                 prop_assert!(len == 0 || u128::from(offset) == u128::from(sector) * 512);
                 prop_assert!(u128::from(offset) + u128::from(len) <= IMAGE_LEN.into());
                 prop_assert!(offset % u64::from(block_size) == 0 && len % u64::from(block_size) == 0);
+                prop_assert!(len <= 40 * 512 || !matches!(kind, Kind::Zero { .. }), "zeroes {len}");
                 prop_assert!(!read_only || matches!(kind, Kind::Read | Kind::Flush | Kind::Identify));
             }
         }

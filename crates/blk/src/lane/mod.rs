@@ -12,7 +12,7 @@ use skvm_vring::has_feature;
 use virtio_bindings::virtio_blk::{VIRTIO_BLK_F_FLUSH, VIRTIO_BLK_ID_BYTES};
 
 use self::completion::Tally;
-use crate::command::{Command, HEADER_LEN, Header, Kind, SECTOR_LEN, Status};
+use crate::command::{Command, HEADER_LEN, Header, Kind, Status};
 use crate::disk::Backing;
 use crate::qcow2::{Link, Route, Service};
 use crate::request::Request;
@@ -122,13 +122,8 @@ impl RequestLane {
             Header::read(&mut data)?,
             chain.writer().len().checked_sub(1)?,
         );
-        let parsed =
-            Command::parse(header, data, room, image.len(), options).and_then(|it| match it.kind {
-                Kind::Zero { .. } if it.len > u64::from(image.max_zero_sectors()) * SECTOR_LEN => {
-                    Err(Status::Error)
-                }
-                _ => Ok(it),
-            });
+        let limits = (image.len(), image.max_zero_sectors());
+        let parsed = Command::parse(header, data, room, limits, options);
 
         let slot = self.free.pop().unwrap_or_else(|| {
             self.slots.push(Request::default());
