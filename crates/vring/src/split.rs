@@ -6,7 +6,7 @@ use virtio_bindings::virtio_ring::{VRING_AVAIL_F_NO_INTERRUPT, VRING_USED_F_NO_N
 
 use crate::buffer::Segment;
 use crate::chain::{DESCRIPTOR_LEN, Descriptor, Stage, Used, Walk, fields};
-use crate::copy::prefetch;
+use crate::copy::{LINE, prefetch, prefetch_write};
 use crate::error::RingError;
 use crate::journal::Unfinished;
 use crate::memory::GuestMemory;
@@ -232,6 +232,13 @@ impl Split {
         // The driver's core has just written these lines. Ask for all before waiting for any.
         for step in 0..count {
             prefetch(parts.table_entry(parts.head(from.wrapping_add(step))));
+        }
+        // And it has read these, which the batch is about to be published in.
+        for step in (0..count)
+            .step_by(LINE / USED_ENTRY_LEN)
+            .chain(count.checked_sub(1))
+        {
+            prefetch_write(parts.used_entry(from.wrapping_add(step)));
         }
         let mut fetched = 0;
         let mut each = || {

@@ -100,7 +100,10 @@ impl Loop {
             let cpus = self.helpers.cpus();
             self.lanes.all().for_each(|entry| entry.lane.confine(&cpus));
         }
-        for message in self.shared.take_messages().into_iter().flatten() {
+        let Some(messages) = self.shared.take_messages() else {
+            return true;
+        };
+        for message in messages {
             match message {
                 Message::Adopt(token, mut lane, account) => {
                     lane.arrive();
