@@ -150,7 +150,7 @@ build) install_missing "${build[@]}" ;;
 deb) install_missing "${build[@]}" "${deb[@]}" ;;
 run) install_missing "${build[@]}" "${guests[@]}" ;;
 bench)
-    install_missing "${build[@]}" "${guests[@]}" "${rdma_guests[@]}" "${peers[@]}" :libunbound8 :libxdp1
+    install_missing "${build[@]}" "${guests[@]}" "${rdma_guests[@]}" "${peers[@]}" :libunbound8 :libxdp1 :time
     unpack_open_vswitch
     ;;
 fuzz) install_missing "${build[@]}" "${fuzz[@]}" ;;

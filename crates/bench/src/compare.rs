@@ -50,7 +50,10 @@ impl Compare {
         let scratch = tempfile::tempdir()?;
         fs::write(scratch.path().join("a"), histogram(270))?;
         fs::write(scratch.path().join("b"), histogram(350))?;
-        let mut compare = Command::new(std::path::absolute(&bench.skvm)?);
+        let mut compare = Command::new("time");
+        compare
+            .arg("--format=%M")
+            .arg(std::path::absolute(&bench.skvm)?);
         compare.args(["lab", "compare", "a", "b", "--html", "page.html"]);
         compare.current_dir(&scratch).stdout(Stdio::null());
         let mut worst = 0_f64;
@@ -98,17 +101,12 @@ fn histogram(max: u64) -> String {
     text
 }
 
-/// Runs `command` to its end, and gives the most MiB that it had resident.
-fn peak_memory(command: &mut Command) -> io::Result<f64> {
-    let pid = command.spawn()?.id().cast_signed();
-    let mut status = 0;
-    // SAFETY: `rusage` is integers, for which zero is valid. The call writes only to the two locals.
-    let (waited, usage) = unsafe {
-        let mut usage: libc::rusage = std::mem::zeroed();
-        (libc::wait4(pid, &mut status, 0, &mut usage), usage)
-    };
-    match waited == pid && status == 0 {
-        true => Ok(usage.ru_maxrss as f64 / 1024.0),
-        false => Err(io::Error::other("skvm lab compare failed")),
+/// Runs `time`, and gives the most MiB that its program had resident. A child of our own would have our memory counted too.
+fn peak_memory(time: &mut Command) -> io::Result<f64> {
+    let output = time.output()?;
+    let said = String::from_utf8_lossy(&output.stderr);
+    match said.lines().last().map(str::parse::<f64>) {
+        Some(Ok(kibibytes)) if output.status.success() => Ok(kibibytes / 1024.0),
+        _ => Err(io::Error::other(format!("skvm lab compare failed: {said}"))),
     }
 }

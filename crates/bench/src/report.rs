@@ -150,6 +150,7 @@ impl Line {
 
 fn amount(value: f64, unit: &str) -> String {
     match value {
+        1e3.. if matches!(unit, "ns" | "µs" | "ms") => format!("{value:.0} {unit}"),
         1e6.. => format!("{:.2}M {unit}", value / 1e6),
         1e3.. => format!("{:.1}k {unit}", value / 1e3),
         1.0.. => format!("{value:.1} {unit}"),
