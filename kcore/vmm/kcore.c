@@ -1,6 +1,7 @@
 /* The guest on KCore, through KServ. */
 #include <errno.h>
 #include <fcntl.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 
@@ -28,16 +29,27 @@ struct kserv_ticket kcore_draw_ticket(void)
 	die(EXIT_FAILED, "cannot draw a ticket: %m");
 }
 
-static void *create(const struct kserv_create *request)
+/* The mapping comes first, since only that can be undone. */
+void *kcore_try_create(const struct kserv_create *request)
 {
 	open_kserv();
-	if (ioctl(kserv, KSERV_CREATE, request) < 0)
-		die(EXIT_FAILED, "cannot create a VM: %s", errno == ENOSPC ? "the core has no room for another" :
-		    errno == EINVAL ? "its memory or its number of vCPUs is out of range" : "out of memory");
 	void *mapped = mmap(NULL, request->frames * PAGE, PROT_READ | PROT_WRITE, MAP_SHARED, kserv, 0);
 
 	if (mapped == MAP_FAILED)
-		die(EXIT_FAILED, "cannot map the guest's memory: %m");
+		return NULL;
+	if (ioctl(kserv, KSERV_CREATE, request) >= 0)
+		return mapped;
+	munmap(mapped, request->frames * PAGE);
+	return NULL;
+}
+
+static void *create(const struct kserv_create *request)
+{
+	void *mapped = kcore_try_create(request);
+
+	if (!mapped)
+		die(EXIT_FAILED, "cannot create a VM: %s", errno == ENOSPC ? "the core has no room for another" :
+		    errno == EINVAL ? "its memory or its number of vCPUs is out of range" : strerror(errno));
 	return mapped;
 }
 

@@ -238,6 +238,8 @@ int main(int argc, char **argv)
 			save(options.snapshot, request == SIGUSR2);
 		else if (options.move_to && request == SIGUSR2)
 			save(options.move_to, true);
+		else if (options.move_to)
+			fputs("kcore-vmm: not saving, since this guest may only move; SIGUSR2 moves it\n", stderr);
 		else
 			fputs("kcore-vmm: not saving, since there is no --snapshot\n", stderr);
 	}

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
+#include <stddef.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
@@ -18,28 +19,45 @@
 
 struct header {
 	char magic[16];
-	uint64_t frames, vcpus;
+	uint64_t checksum, frames, vcpus;
 	struct kserv_state kserv;
 	struct virtio virtio[VIRTIO_DEVICES];
 	struct uart uart;
 };
 
+union first_page {
+	uint8_t bytes[PAGE];
+	struct header header;
+};
+
 struct draft {
 	char path[PATH_MAX];
-	int file;
-	bool is_move, has_complained;
+	int file, last_error;
+	bool is_move;
 };
 
 static struct kserv_record batch[BATCH];
 
+/* FNV-1a. It guards against accidents only: the core trusts nothing in this page. */
+static uint64_t checksum(const union first_page *first)
+{
+	uint64_t sum = 0xcbf29ce484222325;
+
+	for (size_t i = offsetof(struct header, frames); i < PAGE; i++)
+		sum = (sum ^ first->bytes[i]) * 0x100000001b3;
+	return sum;
+}
+
 static bool may_retry(struct draft *draft)
 {
+	int error = errno;
+
 	if (!draft->is_move)
 		return false;
-	if (!draft->has_complained)
+	if (error != draft->last_error)
 		fprintf(stderr, "kcore-vmm: cannot write %s: %m. Trying until it works, since the guest is lost "
 			"if this process ends\n", draft->path);
-	draft->has_complained = true;
+	draft->last_error = error;
 	usleep(RETRY_MICROSECONDS);
 	return true;
 }
@@ -74,13 +92,20 @@ static bool append_records(struct draft *draft)
 	return true;
 }
 
+static bool finish(struct draft *draft, const char *path)
+{
+	if (!draft->is_move && fsync(draft->file))
+		return false;
+	while (rename(draft->path, path))
+		if (!may_retry(draft))
+			return false;
+	return true;
+}
+
 /* A failure leaves the guest able to run, and an earlier file whole. */
 bool snapshot_save(const char *path, bool is_move)
 {
-	union {
-		char page[PAGE];
-		struct header header;
-	} first = { 0 };
+	union first_page first = { 0 };
 	struct header *header = &first.header;
 	struct draft draft = { .is_move = is_move };
 
@@ -92,7 +117,8 @@ bool snapshot_save(const char *path, bool is_move)
 	if (is_move && !ticket_read(path, &header->kserv.ticket))
 		return false;
 	snprintf(draft.path, sizeof(draft.path), "%s.part", path);
-	draft.file = open(draft.path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+	/* A failed fsync may drop what was written, and the core seals a move only once. So each write syncs. */
+	draft.file = open(draft.path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | (is_move ? O_SYNC : 0), 0666);
 	if (draft.file < 0) {
 		fprintf(stderr, "kcore-vmm: cannot save to %s: %m\n", path);
 		return false;
@@ -101,15 +127,13 @@ bool snapshot_save(const char *path, bool is_move)
 
 	if (frozen && is_move)
 		ticket_remove(path);
-	bool ok = frozen && append(&draft, first.page, PAGE) && append_records(&draft) && !fsync(draft.file) &&
-		  !rename(draft.path, path);
+	header->checksum = checksum(&first);
+	bool ok = frozen && append(&draft, (char *)&first, PAGE) && append_records(&draft) && finish(&draft, path);
 
 	if (ok)
 		fprintf(stderr, "kcore-vmm: %s to %s\n", is_move ? "moved" : "saved", path);
 	else if (!frozen)
 		fputs("kcore-vmm: the core does not export this guest; sign it with --export\n", stderr);
-	else if (is_move)
-		die(EXIT_FAILED, "cannot finish %s: %m. The guest's only copy is %s", path, draft.path);
 	else
 		fprintf(stderr, "kcore-vmm: cannot save to %s: %m\n", path);
 	close(draft.file);
@@ -120,34 +144,40 @@ bool snapshot_save(const char *path, bool is_move)
 	return ok;
 }
 
-static void begin(const struct header *header)
+/* For a move, it either fails or uses up the ticket. */
+static bool begin(const struct header *header, bool is_move)
 {
 	shape.frames = header->frames;
 	shape.vcpus = header->vcpus;
-	memory = hypervisor->create(&shape);
+	memory = is_move ? kcore_try_create(&shape) : hypervisor->create(&shape);
+	if (!memory)
+		return false;
 	uart = header->uart;
 	memcpy(virtio, header->virtio, sizeof(virtio));
 	if (ioctl(kserv, KSERV_RESTORE, &header->kserv))
 		die(EXIT_FAILED, "cannot restore: %m");
+	return true;
 }
 
-enum outcome { DONE, FOREIGN, OTHER_TICKET, CUT_SHORT, REJECTED, NO_MEMORY };
+enum outcome { DONE, FOREIGN, DAMAGED, OTHER_TICKET, CUT_SHORT, REJECTED, NO_MEMORY };
 static unsigned long imported;
 
 /* Goes on from the record at which an earlier call stopped. A snapshot has no ticket. */
 static enum outcome import(FILE *file, const struct kserv_ticket *ticket)
 {
-	struct header header;
+	union first_page first;
+	const struct header *header = &first.header;
 
 	setvbuf(file, (char *)batch, _IOFBF, sizeof(batch));
-	if (!fread(&header, sizeof(header), 1, file) || header.vcpus > KCORE_VCPUS ||
-	    memcmp(header.magic, ticket ? MOVED : SAVED, sizeof(header.magic)))
+	if (!fread(&first, PAGE, 1, file) || memcmp(header->magic, ticket ? MOVED : SAVED, sizeof(header->magic)))
 		return FOREIGN;
-	/* The core would reject it too, but only after using up the ticket. */
-	if (ticket && memcmp(ticket, &header.kserv.ticket, sizeof(*ticket)))
+	/* The core would reject a wrong salt or ticket too, but only after using up the ticket. */
+	if (header->checksum != checksum(&first) || header->vcpus > KCORE_VCPUS)
+		return DAMAGED;
+	if (ticket && memcmp(ticket, &header->kserv.ticket, sizeof(*ticket)))
 		return OTHER_TICKET;
-	if (!memory)
-		begin(&header);
+	if (!memory && !begin(header, ticket))
+		return errno == ENOMEM ? NO_MEMORY : DAMAGED;
 	if (fseek(file, PAGE + imported * sizeof(*batch), SEEK_SET))
 		return CUT_SHORT;
 	for (struct kserv_record record = { 0 }; record.number != KCORE_LAST_RECORD; imported++) {
@@ -163,6 +193,8 @@ static void explain(enum outcome outcome, const char *path, const char *kind)
 {
 	if (outcome == FOREIGN)
 		fprintf(stderr, "kcore-vmm: %s is not a %s of version 1\n", path, kind);
+	else if (outcome == DAMAGED)
+		fprintf(stderr, "kcore-vmm: the first page of %s is damaged\n", path);
 	else if (outcome == OTHER_TICKET)
 		fprintf(stderr, "kcore-vmm: %s was made for another ticket\n", path);
 	else if (outcome == CUT_SHORT)

@@ -33,6 +33,7 @@ struct hypervisor {
 extern const struct hypervisor kcore, kvm, *hypervisor;
 extern int kserv;
 struct kserv_ticket kcore_draw_ticket(void);
+void *kcore_try_create(const struct kserv_create *shape); /* NULL and errno, with nothing changed */
 
 extern struct kserv_create shape;
 extern uint8_t *memory;
