@@ -30,6 +30,10 @@ void attack_boot(void)
 		*words[i] ^= 1;
 		expect_no_boot();
 	}
+	/* A guest that may only move, passed off as one that allows snapshots. */
+	changed.boot = move_boot;
+	changed.boot.policy = KCORE_POLICY_SNAPSHOT;
+	expect_no_boot();
 	/* One frame more than was signed, and then a signed VM that is given an unsigned frame. */
 	probe_create(&probe);
 	probe_load(&probe, &image);

@@ -21,7 +21,7 @@ module_param(calls, ulong, 0);
 
 static struct rnd_state random;
 static struct probe victim;
-static unsigned long spared, accepted[FUNCTIONS];
+static unsigned long spared, accepted[FUNCTIONS], frozen_movers;
 static unsigned long movers, moved; /* a bit for each VM */
 static u64 pool;
 
@@ -106,8 +106,8 @@ static void issue(u64 function, u64 vm, u64 a, u64 b, u64 c, u64 d)
 	if (moved & BIT(vm))
 		EXPECT(function == KCORE_VM_EXPORT || function == KCORE_VM_STOP || function == KCORE_VM_RECLAIM ||
 		       function == KCORE_VM_FREE);
-	if (function == KCORE_VM_FREEZE)
-		moved |= movers & BIT(vm);
+	if (function == KCORE_VM_FREEZE && movers & BIT(vm))
+		moved |= BIT(vm), frozen_movers++;
 	if (function == KCORE_VM_FREE)
 		movers &= ~BIT(vm), moved &= ~BIT(vm);
 	if (function == KCORE_VM_ASSIGN && EXPECT(d % 8 == 0))
@@ -200,8 +200,9 @@ void attack_storm(void)
 	pr_err("hostile: accepted, by call:");
 	for (u64 function = KCORE_VM_CREATE; function <= KCORE_VM_TICKET; function++)
 		pr_cont(" %lu", accepted[function - KCORE_VERSION]);
-	pr_cont("\n");
+	pr_cont("; movers frozen: %lu\n", frozen_movers);
 	EXPECT(accepted[KCORE_VM_DONATE - KCORE_VERSION] && accepted[KCORE_VCPU_RUN - KCORE_VERSION]);
+	EXPECT(frozen_movers > 0);
 	if (!failures)
 		__free_pages(pages, POOL_ORDER);
 }
