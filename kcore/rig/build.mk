@@ -12,7 +12,8 @@ do-run-short: rig
 	@rig/run.sh short
 
 do-run: rig $(SHARE)/tools.img $(SHARE)/tools-upgraded.img $(SHARE)/tools-other.img $(SHARE)/mover.img
-	@rig/run.sh full second move luks
+	@rig/run.sh full second luks
+	@rig/move.sh
 
 # The mutants whose fault a host can use. Each must be noticed by the tests too.
 USABLE = entry-overwritten first-page-checked device-still-maps smmu-changed-after-boot no-scrub \
@@ -82,7 +83,7 @@ $(OUT)/bare/micro.elf: rig/bare/micro-start.S rig/bare/micro.c rig/bare/bare.h
 $(SHARE)/micro.img: $(OUT)/bare/micro.bin $(KEYS)/signing.key
 	$(sign) --kernel $< --memory 8 --vcpus 2
 
-# Debian's own programs, for LUKS and the benchmarks. The host runs its clients from the share.
+# Debian's own programs, for LUKS, moves and the benchmarks. The host runs its clients from the share.
 $(SHARE)/tools/fetched: rig/tools.sh $(DEBIAN)/root/bin/busybox
 	@rig/tools.sh $(@D)
 	@touch $@

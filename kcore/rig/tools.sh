@@ -3,11 +3,11 @@
 set -euo pipefail
 
 out=${1:?usage: $0 FOLDER}
-programs=(hackbench nginx ab cryptsetup)
+programs=(hackbench nginx ab cryptsetup prlimit)
 packages=(
     libc6 libgcc-s1 libssl3 libcrypt1 libuuid1 libpcre2-8-0 zlib1g rt-tests nginx
     apache2-utils libapr1 libaprutil1 libexpat1 cryptsetup-bin libcryptsetup12 libpopt0 libblkid1
-    libdevmapper1.02.1 libargon2-1 libjson-c5 libselinux1 libudev1
+    libdevmapper1.02.1 libargon2-1 libjson-c5 libselinux1 libudev1 util-linux libsmartcols1
 )
 
 # add NAME FOLDER
