@@ -6,3 +6,4 @@ mod host;
 mod pastes;
 mod root;
 mod snapshots;
+mod stored;
