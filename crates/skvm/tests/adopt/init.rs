@@ -295,3 +295,26 @@ fn a_config_is_not_replaced_by_one_that_lacks_its_devices() {
     assert!(complaint.contains("mend the old config"), "{complaint}");
     assert_eq!(host.read("mine.toml"), misspelt);
 }
+
+#[test]
+fn a_later_vm_is_added_with_its_tenant_and_only_once() {
+    let host = Host::new();
+    let both = host.init(&["web", "shop"]).0;
+    let (_, first) = host.init(&["web"]);
+    let add = |words: &[&'static str]| [&["init", "--config", "new.toml", "--add"], words].concat();
+    let added = host.skvm(&add(&["shop", "--tenant-of", "shop=acme"]));
+    assert!(added.status.success(), "{added:?}");
+    for (words, cause) in [
+        (&["shop"][..], "vm-100.toml exists"),
+        (&["web"], "does not fit the config"),
+        (&["db", "--tenant-of", "shop=other"], "set its tenant there"),
+        (&["db", "mail"], "one VM"),
+    ] {
+        let complaint = host.refusal(&add(words));
+        assert!(complaint.contains(cause), "{complaint}");
+    }
+    let config = Config::load(&host.path("new.toml")).unwrap();
+    assert_eq!(devices(&config), devices(&both));
+    assert_eq!(tenants(&config), ["100 acme"]);
+    assert_eq!(host.read("new.toml"), first);
+}

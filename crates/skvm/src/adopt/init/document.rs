@@ -46,6 +46,18 @@ pub(super) fn write(root: &Path, all: &[Vm], plan: &Plan<'_>, tables: &[config::
     document.0.trim_end().to_owned() + "\n"
 }
 
+/// A drop-in file, with only what is new.
+pub(super) fn addition(all: &[Vm], plan: &Plan<'_>, tables: &[config::Vm]) -> String {
+    let mut document = Document::default();
+    document.comment("A part of skvm's config, as `skvm init --add` wrote it.");
+    if !tables.is_empty() {
+        document.0 += &vms(tables, all).0;
+    }
+    document.0 += &functions(plan).0;
+    plan.vms.iter().for_each(|entry| document.vm(entry));
+    document.0
+}
+
 fn vms(tables: &[config::Vm], all: &[Vm]) -> Document {
     let mut text = Document::default();
     for table in tables {
@@ -75,7 +87,7 @@ fn functions(plan: &Plan<'_>) -> Document {
         for address in &vm.host_devices {
             text.0 += "\n";
             text.comment(&format!(
-                "If this device of {} is a virtual function, name a counter from docs/guard-sriov.md.",
+                "If this device of {} is a virtual function, name a counter from guard-sriov.md.",
                 title(vm)
             ));
             text.comment("[[guard.function]]");

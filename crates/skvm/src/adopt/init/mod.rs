@@ -1,5 +1,6 @@
 //! `skvm init`: a first config, from the host as it is.
 
+mod addition;
 mod cores;
 mod document;
 mod plan;
@@ -49,6 +50,9 @@ pub struct Command {
     /// Replace an existing config, unless that would drop a device; it is kept as FILE.old, FILE.old2 and so on
     #[arg(long)]
     force: bool,
+    /// Leave the config as it is, and give this VM a drop-in file beside it
+    #[arg(long, requires = "vms", conflicts_with_all = ["force", "stdout"])]
+    add: bool,
     /// Take devices in despite these losses, as `skvm check` names them
     #[arg(long, value_name = "LOSS", value_delimiter = ',', value_parser = PossibleValuesParser::new(ACCEPTABLE))]
     accept: Vec<String>,
@@ -85,19 +89,16 @@ impl Command {
             warn_of_unread(&inventory);
             vms.clone_from(&inventory.vms);
         }
-        let root = &self.host.root;
-        let plan = Plan::new(&vms, &HostFacts::read(root), &self.accept);
-        let old = self.old()?;
-        let tables = self.tables(&vms, &inventory, old.as_ref())?;
-        let text = document::write(root, &inventory.vms, &plan, &tables);
-        let config = prove(&text)?;
-        let path = (!self.stdout).then_some(&self.config.path);
-        if let Some(path) = path {
-            if let Some(old) = &old {
-                refuse_to_drop_devices(path, old, &config)?;
-            }
-            self.save(path, &text)?;
+        let plan = Plan::new(&vms, &HostFacts::read(&self.host.root), &self.accept);
+        let mut chosen = Vec::new();
+        for (word, tenant) in &self.tenant_of {
+            chosen.push((self.host.find(&inventory, word)?, tenant.clone()));
         }
+        let (path, text) = match self.add {
+            true => self.write_addition(&vms, &inventory, &chosen, &plan)?,
+            false => self.write_whole(&vms, &inventory, &chosen, &plan)?,
+        };
+        let path = path.as_ref();
         summarise(&plan, path);
         if self.json {
             let path = path.map(|path| path.to_string_lossy());
@@ -112,6 +113,32 @@ impl Command {
         }
     }
 
+    /// Returns the file, if one is written, and its text.
+    fn write_whole(
+        &self,
+        vms: &[Vm],
+        inventory: &Inventory,
+        chosen: &[(Vm, String)],
+        plan: &Plan<'_>,
+    ) -> Result<(Option<PathBuf>, String), Failure> {
+        let old = self.old()?;
+        let known = old.as_ref().map(|it| it.vms.clone()).unwrap_or_default();
+        let mut tables = tables(vms, inventory, chosen, known)?;
+        let path = (!self.stdout).then(|| self.config.path.clone());
+        // A VM has one table in all the files.
+        let elsewhere = path.as_deref().map(drop_in_vms).unwrap_or_default();
+        tables.retain(|it| it.tenant.is_some() || !elsewhere.contains(&it.name));
+        let text = document::write(&self.host.root, &inventory.vms, plan, &tables);
+        let config = prove(&text)?;
+        if let Some(path) = &path {
+            if let Some(old) = &old {
+                refuse_to_drop_devices(path, old, &config)?;
+            }
+            self.save(path, &text)?;
+        }
+        Ok((path, text))
+    }
+
     /// The config that is to be replaced. One that does not load may still hold devices and tenants.
     fn old(&self) -> Result<Option<Config>, Failure> {
         let path = &self.config.path;
@@ -123,46 +150,15 @@ impl Command {
         })
     }
 
-    fn tables(
-        &self,
-        vms: &[Vm],
-        inventory: &Inventory,
-        old: Option<&Config>,
-    ) -> Result<Vec<config::Vm>, Failure> {
-        let mut chosen = Vec::new();
-        for (word, tenant) in &self.tenant_of {
-            chosen.push((self.host.find(inventory, word)?, tenant.clone()));
-        }
-        let path = &self.config.path;
-        let old = old.map(|it| it.vms.clone()).unwrap_or_default();
-        let mut tables = tenants::tables(vms, &inventory.vms, &chosen, old);
-        // A VM has one table in all the files.
-        let elsewhere = if self.stdout {
-            Vec::new()
-        } else {
-            drop_in_vms(path)
-        };
-        tables.retain(|it| it.tenant.is_some() || !elsewhere.contains(&it.name));
-        let has_table = |vm: &Vm| {
-            tables
-                .iter()
-                .any(|it| vm.is_called(&it.name) || it.pid.is_some() && it.pid == vm.pid)
-        };
-        match chosen.iter().find(|it| !has_table(&it.0)) {
-            None => Ok(tables),
-            Some((vm, _)) => Err(Failure::usage(printable(&format!(
-                "{} is a template, or has no name or UUID of its own, so it can have no tenant",
-                super::title(vm)
-            )))),
-        }
-    }
-
     /// The file appears whole or not at all.
     fn save(&self, path: &Path, text: &str) -> Result<(), Failure> {
         let shown = printable(&path.to_string_lossy());
         let failed = |error: io::Error| match error.kind() {
+            io::ErrorKind::AlreadyExists if self.add => {
+                Failure::usage(format!("{shown} exists; edit it, or remove it first"))
+            }
             io::ErrorKind::AlreadyExists if !self.force => Failure::usage(format!(
-                "{shown} exists; add --force to replace it, or --stdout to see the new one"
+                "{shown} exists; add --force to replace it, --add for one more VM, or --stdout to see the new one"
             )),
             _ => Failure::failed(format!(
                 "cannot write {shown}: {error}; name another file with --config, or use --stdout"
@@ -195,6 +191,28 @@ impl Command {
             Ok(())
         };
         write().map_err(failed)
+    }
+}
+
+/// The `[[vm]]` tables: those that are `known`, and then the new.
+fn tables(
+    vms: &[Vm],
+    inventory: &Inventory,
+    chosen: &[(Vm, String)],
+    known: Vec<config::Vm>,
+) -> Result<Vec<config::Vm>, Failure> {
+    let tables = tenants::tables(vms, &inventory.vms, chosen, known);
+    let has_table = |vm: &Vm| {
+        tables
+            .iter()
+            .any(|it| vm.is_called(&it.name) || it.pid.is_some() && it.pid == vm.pid)
+    };
+    match chosen.iter().find(|it| !has_table(&it.0)) {
+        None => Ok(tables),
+        Some((vm, _)) => Err(Failure::usage(printable(&format!(
+            "{} is a template, or has no name or UUID of its own, so it can have no tenant",
+            super::title(vm)
+        )))),
     }
 }
 

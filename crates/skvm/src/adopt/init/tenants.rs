@@ -38,7 +38,7 @@ pub(super) fn tables(
 }
 
 /// A Proxmox VM's owner can rename it, and QEMU need not have been given a name.
-fn word(vm: &Vm, has_namesake: bool) -> Option<String> {
+pub(super) fn word(vm: &Vm, has_namesake: bool) -> Option<String> {
     let is_made_up =
         vm.manager == Manager::Qemu && vm.pid.is_some_and(|pid| vm.name == format!("qemu-{pid}"));
     let name = (!has_namesake && !is_made_up).then(|| vm.name.clone());
