@@ -1,5 +1,6 @@
 //! `skvm audit diff`: what a new kernel or placement did.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -54,7 +55,15 @@ pub(super) struct Command {
 
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
-        let diff = Diff::new(&self.report(&self.before)?, &self.report(&self.after)?);
+        let (before, after) = (self.report(&self.before)?, self.report(&self.after)?);
+        let owners = BTreeMap::from_iter(before.vms.iter().map(|it| (&it.name, &it.tenant)));
+        let owners_after = BTreeMap::from_iter(after.vms.iter().map(|it| (&it.name, &it.tenant)));
+        if (owners.iter()).any(|(vm, tenant)| owners_after.get(vm).is_some_and(|it| it != tenant)) {
+            output::tell(
+                "warning: VMs have other tenants on each side, which alone changes findings; to judge both alike, pass --config",
+            );
+        }
+        let diff = Diff::new(&before, &after);
         match self.json {
             true => output::print_json(&diff)?,
             false => output::print(text::diff(&diff, self.all))?,

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::host::{CPU, Host, titles};
+use crate::host::{CONFIG, CPU, Host, titles};
 
 #[test]
 fn a_diff_shows_what_a_new_kernel_and_a_new_placement_did() {
@@ -85,4 +85,17 @@ fn pasted_files_can_be_compared_and_other_files_are_refused() {
         host.refusal("diff missing a")
             .contains("missing: No such file")
     );
+}
+
+#[test]
+fn a_diff_warns_when_the_sides_disagree_about_tenants() {
+    let host = Host::new();
+    host.write("old.json", host.text("--root . --json"));
+    let warning = || String::from_utf8(host.run("diff old.json .").stderr).unwrap();
+    assert_eq!(warning(), "");
+    host.write(
+        CONFIG,
+        "version = 1\n[[vm]]\nname = 'web1'\ntenant = 'acme'\n",
+    );
+    assert!(warning().contains("other tenants"));
 }
