@@ -194,7 +194,7 @@ fn a_change_that_hurts_is_undone_and_tried_ever_more_rarely() {
     );
     assert_eq!(
         decisions[1].1.reason.to_string(),
-        "the change cost 50% of the work; next try in 8 s"
+        "the change cost 50% of the work; next try in 8 s, or at a new load"
     );
 
     // The regret was for that load only.

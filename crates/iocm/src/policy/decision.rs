@@ -194,7 +194,8 @@ impl fmt::Display for Reason {
                     Aim::Throughput => format!("cost {} of the work", percent(-gain)),
                     Aim::Latency(_) => "made queues wait longer".to_owned(),
                 };
-                write!(f, "{what} {effect}; next try in {}", duration(pause))
+                let pause = duration(pause);
+                write!(f, "{what} {effect}; next try in {pause}, or at a new load")
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use skvm_control::guard::VmState;
 use skvm_control::placement::report::Standing;
 use skvm_control::status::{Decision, Status};
 
@@ -118,7 +119,18 @@ pub fn safety(status: &Status, audit: Option<&Glance>) -> String {
     let watched = status.guard.iter().flat_map(|guard| {
         let functions =
             (!guard.functions.is_empty()).then(|| count(guard.functions.len(), "function"));
-        let vms = guard.cache.as_ref().map(|it| count(it.vms.len(), "VM"));
+        let vms = guard.cache.as_ref().map(|cache| {
+            let vms = count(cache.vms.len(), "VM");
+            match cache
+                .vms
+                .iter()
+                .filter(|it| it.state == VmState::Unknown)
+                .count()
+            {
+                0 => vms,
+                unwatched => format!("{vms} ({unwatched} unwatched)"),
+            }
+        });
         functions.into_iter().chain(vms)
     });
     let guard = match Vec::from_iter(watched).join(" and ") {
