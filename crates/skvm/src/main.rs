@@ -21,6 +21,7 @@ mod output;
 mod placement;
 mod reload;
 mod serve;
+mod service_manager;
 mod status;
 mod top;
 mod upgrade;

@@ -6,6 +6,8 @@ use std::os::fd::AsFd;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::Duration;
 
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use skvm_control::config::{Means, Sources};
@@ -20,6 +22,7 @@ use crate::config_file::ConfigFile;
 use crate::failure::Failure;
 use crate::output::Receipt;
 use crate::serve;
+use crate::service_manager::ServiceManager;
 
 /// Watch the config's virtual functions and the VMs' use of the cache, in the foreground
 ///
@@ -95,6 +98,7 @@ impl Run {
         if !settings.functions.is_empty() {
             tracing::info!("functions under watch: {}", settings.functions.len());
         }
+        announce(config.run_dir, sentinel.is_some()).map_err(failed)?;
         let outcome = patrol.run(end.as_fd());
         outcome
             .and(sentinel.map_or(Ok(()), Sentinel::finish))
@@ -115,6 +119,20 @@ impl Release {
             Some(format!("VMs let go: {count}")),
         )
     }
+}
+
+/// Tells the service manager that we are ready, once `guard status` has a whole report to show.
+fn announce(run_dir: PathBuf, has_cache: bool) -> io::Result<()> {
+    let wait = move || {
+        while guard::Report::read(&run_dir).is_none_or(|it| it.cache.is_some() != has_cache) {
+            thread::sleep(Duration::from_millis(10));
+        }
+        ServiceManager::ready();
+    };
+    thread::Builder::new()
+        .name("ready".into())
+        .spawn(wait)
+        .map(drop)
 }
 
 /// Whoever may write to the folder can have the guard write to any file.

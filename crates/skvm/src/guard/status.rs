@@ -32,7 +32,7 @@ impl Command {
     pub(super) fn run(self) -> Result<(), Failure> {
         let control = self.config.control_socket()?;
         let report = control.parent().and_then(Report::read).ok_or_else(|| {
-            Failure::failed("no guard is running; start `skvm guard run` with this config")
+            Failure::failed("no guard is running; start skvm-guard.service, or `skvm guard run` with this config")
         })?;
         match self.json {
             true => output::print_json(&report)?,

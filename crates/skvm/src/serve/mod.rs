@@ -71,7 +71,7 @@ pub const OWN_PROGRAM: &str = "/proc/self/exe";
 fn own_command(subcommand: &str) -> process::Command {
     let mut command = process::Command::new(OWN_PROGRAM);
     command.arg0("skvm").arg(subcommand).current_dir("/");
-    supervisor::notify::withhold(&mut command);
+    crate::service_manager::withhold(&mut command);
     command
 }
 

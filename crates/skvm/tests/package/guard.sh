@@ -15,4 +15,5 @@ vm = "flooder"
 counter.file = "/run/count"
 END
 systemctl start skvm-guard
+test -e /run/skvm/guard/status.json
 echo 4200000 >/run/rate

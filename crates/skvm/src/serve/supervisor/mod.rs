@@ -13,7 +13,7 @@ mod legacy;
 mod lookout;
 mod manager;
 mod metrics;
-pub(super) mod notify;
+mod notify;
 mod placement;
 mod reload;
 mod running;

@@ -86,7 +86,7 @@ class Units:
         return self.persist(look)
 
     def restart_guard(self) -> None:
-        """systemd takes it for started before it has read its config, so this waits for its report."""
+        """Returns once the new guard has written its report."""
         # That fails if the guard ends at once, which the log then explains.
         self.attempt("systemctl", "restart", GUARD)
         self.persist(self.expect_guard, lambda: self.show(GUARD, "ActiveState") == "failed")
