@@ -45,7 +45,7 @@ cp probe.ticket small
 mkdir small/probe
 ask_to_move 3
 check "a full disk holds a move up" await 3 'No space'
-mount -o remount,size=1m small
+mount -o remount,size=16m small
 check "so does a name that it cannot take" await 3 'Is a directory'
 rmdir small/probe
 check "and it ends once both are mended" ends_well 3
