@@ -23,10 +23,19 @@ fn ip(arguments: &str) {
     run(tool("ip").args(arguments.split(' ')));
 }
 
+/// Before 9.0, QEMU's emulator can miss a vCPU's writes in a migration, unless the size of the memory is no multiple of 256 KiB.
+pub fn migratable(spec: Spec) -> Spec {
+    let size = format!("{}k", (256 << 10) + 8);
+    let backend = format!("memory-backend-memfd,id=odd,size={size},share=on");
+    spec.no_shared_memory()
+        .qemu_args(["-m", &size, "-object", &backend])
+        .qemu_args(["-machine", "memory-backend=odd"])
+}
+
 fn spec(daemon: &Daemon, cpus: u16, qemu_args: &[&str]) -> Spec {
     // Or the guest's own zeroing would mark the pages that only the daemon writes.
     let spec = host::guest(daemon, &DEVICES).kernel_arg("init_on_alloc=0");
-    soak::equip(spec.vcpus(cpus.into())).qemu_args(qemu_args)
+    soak::equip(migratable(spec).vcpus(cpus.into())).qemu_args(qemu_args)
 }
 
 fn set_pace(guest: &mut Guest, bytes_per_second: u32, downtime_ms: u32) {

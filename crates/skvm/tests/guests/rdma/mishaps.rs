@@ -8,7 +8,7 @@ use skvm_rig::guest::rdma::{self, IPV4_GID};
 
 use super::pair::{self, CLIENT, DEVICES, Pair, SERVER};
 use crate::host::Mode;
-use crate::migration::await_migration;
+use crate::migration::{await_migration, migratable};
 use crate::pair::ADDRESSES;
 
 /// One that polls, one that sleeps on completion events, and one that uses `rdma_cm`.
@@ -114,10 +114,10 @@ fn a_restart_upgrade_or_crash_of_the_daemon_gives_errors_and_then_a_working_devi
 #[test]
 #[ignore = "slow: migrates two guests"]
 fn a_migration_gives_errors_and_then_a_working_device() {
-    let mut source = Pair::boot(Mode::ThreadPerDevice, identity);
+    let mut source = Pair::boot(Mode::ThreadPerDevice, migratable);
     let daemon = pair::serve(Mode::ThreadPerDevice, "");
     let incoming = |side| {
-        pair::spec(&daemon, side, identity)
+        pair::spec(&daemon, side, migratable)
             .incoming()
             .start()
             .unwrap()
