@@ -7,7 +7,6 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -19,7 +18,7 @@ use vhost::{VhostBackend, VringConfigData};
 use vmm_sys_util::eventfd::EventFd;
 
 use super::memory::Region;
-use super::{Error, Memory, PATIENCE, Queue, Result, feature, wire};
+use super::{Error, Memory, PATIENCE, Queue, Result, feature, watchdog, wire};
 
 /// The most regions that fit into one `SET_MEM_TABLE`.
 const TABLE_REGIONS: usize = 8;
@@ -234,17 +233,8 @@ impl Connection {
     /// Sends messages through the `vhost` crate. That crate retries a read for ever, so a second
     /// thread hangs up if the back end takes too long.
     pub fn ask<T>(&self, talk: impl FnOnce(&mut Frontend) -> vhost::Result<T>) -> Result<T> {
-        let (done, watch) = mpsc::channel::<()>();
-        let stream = &self.stream;
-        thread::scope(|scope| {
-            scope.spawn(move || {
-                if watch.recv_timeout(PATIENCE) == Err(RecvTimeoutError::Timeout) {
-                    let _ = stream.shutdown(Shutdown::Both);
-                }
-            });
-            let _done = done;
-            Ok(talk(&mut self.frontend.clone())?)
-        })
+        let _watch = watchdog::watch(&self.stream, PATIENCE)?;
+        Ok(talk(&mut self.frontend.clone())?)
     }
 
     /// The first `len` bytes of the device's configuration space.

@@ -22,6 +22,7 @@ mod queue;
 pub mod rdma;
 pub mod ring;
 pub mod vhost_net;
+mod watchdog;
 pub mod wire;
 
 use std::time::Duration;
