@@ -89,13 +89,13 @@ impl Runs {
 
 /// A fixed amount of work, so that time without a CPU does not count towards it.
 #[inline(never)]
-fn compute(steps: u64) {
+pub fn compute(steps: u64) {
     let step = |state: u64, _| (state ^ state >> 7).wrapping_mul(0x9e37_79b9_7f4a_7c15);
     black_box((0..steps).fold(black_box(1), step));
 }
 
 /// The steps that this CPU computes in a second.
-fn speed() -> f64 {
+pub fn speed() -> f64 {
     const STEPS: u64 = 1_000_000;
     let time = |_| {
         let start = Instant::now();

@@ -9,29 +9,32 @@ use skvm_iocm::model::{self, Guest, Host, Scenario, Stream, Waiting};
 use skvm_iocm::{Memory, Settings, decide};
 use skvm_rig::front::Options;
 
-use super::phases::{FRAME_BYTES, GUESTS, Phase, SETTINGS, WINDOW};
+use super::phases::{FRAME_BYTES, GUESTS, Phase, SETTINGS, WINDOW, compute, speed};
 use super::tenants;
 use crate::bench::Bench;
 use crate::calibrate::calibrate;
 use crate::pairs::Comparison;
 
-/// What the guests' driver takes to send and receive a frame, in nanoseconds: the pace of a lone
-/// guest that computes nothing, and is never kept waiting.
+/// What the guests' driver takes to send and receive a frame, in nanoseconds. A lone guest pauses
+/// between frames, so that the I/O core takes each by itself, and the rings' lines change hands as often as they do live.
 fn driver_ns(bench: &Bench) -> io::Result<f64> {
-    const FRAMES: u32 = 500_000;
+    const FRAMES: u32 = 50_000;
+    const PAUSE_SECONDS: f64 = 2e-6;
     let daemon = bench.serve(&bench.skvm, 1, &tenants::config(1))?;
     let mut tenant = tenants::connect(&daemon, 0, &Options::default(), FRAME_BYTES)?;
-    let time = |_| {
+    let steps = (PAUSE_SECONDS * speed()) as u64;
+    let mut time = |sends: bool| {
         let start = Instant::now();
-        (0..FRAMES)
-            .try_for_each(|_| tenant.send(1, 128))
-            .map_err(io::Error::other)?;
-        Ok([start.elapsed().as_secs_f64() * 1e9 / f64::from(FRAMES); 2])
+        for _ in 0..FRAMES {
+            compute(steps);
+            if sends {
+                tenant.send(1, 128).map_err(io::Error::other)?;
+            }
+        }
+        io::Result::Ok(start.elapsed().as_secs_f64() * 1e9 / f64::from(FRAMES))
     };
-    let times = (0..bench.options.rounds)
-        .map(time)
-        .collect::<io::Result<_>>()?;
-    Ok(Comparison::of(times).skvm)
+    let times = (0..bench.options.rounds).map(|_| Ok([time(true)? - time(false)?; 2]));
+    Ok(Comparison::of(times.collect::<io::Result<_>>()?).skvm)
 }
 
 fn modelled(phase: Phase, driver_ns: f64) -> model::Phase {
