@@ -276,6 +276,30 @@ impl Packed {
         self.parts.is_used(self.next_used)
     }
 
+    /// Gives back, unserved, all the chains before the next used slot. If anything but whole chains
+    /// lies in between, it changes nothing.
+    pub(crate) fn drop_until_used(&mut self) -> Option<()> {
+        let (parts, mut chains, mut start) = (self.parts, Vec::new(), 0);
+        let at = |step| self.next_used.after(step, parts.size);
+        let gap = (0..parts.size).find(|&step| parts.is_used(at(step)))?;
+        for step in 0..gap {
+            let descriptor = parts.available(at(step))?;
+            if !descriptor.has_next() {
+                chains.push(Used {
+                    id: descriptor.link,
+                    slots: step + 1 - start,
+                    written: 0,
+                });
+                start = step + 1;
+            }
+        }
+        (start == gap).then(|| {
+            (self.next_avail, self.room) =
+                (self.next_used.after(gap, parts.size), parts.size - gap);
+            self.publish(&chains);
+        })
+    }
+
     /// Whether we stand at the start of a ring that no device has touched, though `past` is about a
     /// ring in the same place. A ring in use has a slot with the USED flag, unless all the slots
     /// behind its place belong to one chain, which began in the lap before.

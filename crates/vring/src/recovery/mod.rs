@@ -34,10 +34,10 @@ pub fn recover(
         return Err(RingError::Journal(version));
     }
     let claimed = Ring::new(memory, spec, position)?;
-    let past = journal.and_then(|(journal, keeper)| {
+    let is_nic = journal.is_some_and(|(_, keeper)| keeper == Keeper::BackEnd);
+    let past = journal.and_then(|(journal, _)| {
         let past = journal.read()?;
-        let was_reset = keeper == Keeper::BackEnd
-            && matches!(&claimed, Ring::Packed(ring) if ring.is_fresh(&past));
+        let was_reset = is_nic && matches!(&claimed, Ring::Packed(ring) if ring.is_fresh(&past));
         (!was_reset).then_some(past)
     });
     let found = past.and_then(|past| replay(memory, spec, &past));
@@ -45,8 +45,13 @@ pub fn recover(
         (Some(Ring::Split(ring)), _) => Ok(ring.position()),
         (None, Ring::Split(_)) => Ok(position),
         (Some(Ring::Packed(ring)), _) if ring.is_plausible() => Ok(ring.position()),
-        // While a NIC's link is down, QEMU itself drops the frames at the place that it believes in.
-        (Some(Ring::Packed(ring)), _) if !ring.has_been_used() => Err(RingError::Lost),
+        // While a NIC's link is down, QEMU itself drops frames, from the place that it believes in.
+        // The driver sees none of them until those before that place are dropped too.
+        (Some(Ring::Packed(mut ring)), Ring::Packed(qemus)) => {
+            let is_mended = qemus.is_plausible()
+                && (ring.has_been_used() || is_nic && ring.drop_until_used().is_some());
+            is_mended.then_some(position).ok_or(RingError::Lost)
+        }
         (_, Ring::Packed(ring)) if ring.is_plausible() => Ok(position),
         _ => Err(RingError::Lost),
     }

@@ -298,3 +298,42 @@ fn the_journal_of_version_1_is_laid_out_as_documented() {
         (0, &[2 << 16 | 1, START + 8, 2 << 32 | 6][..])
     );
 }
+
+#[test]
+fn a_nic_goes_on_wherever_qemu_began_to_drop_its_frames() {
+    let serve = |queue: &mut Queue| {
+        let staged = queue.fetch(usize::MAX).unwrap();
+        (0..staged).for_each(|_| queue.complete(0));
+        queue.publish();
+        queue.position()
+    };
+    for (sent, missed) in (0..16).flat_map(|sent| (0..4).map(move |missed| (sent, missed))) {
+        let mut world = World::new(1, 8, PACKED, Keeper::BackEnd);
+        let offer = |driver: &mut front::Ring, slots| {
+            let id = driver.add(&vec![Buffer::readable(START, 1); slots]);
+            driver.publish();
+            id.unwrap()
+        };
+        let mut queue = world.start();
+        for _ in 0..sent {
+            offer(&mut world.driver, 1);
+            serve(&mut queue);
+            world.driver.take().unwrap().unwrap();
+        }
+        let waiting = [1, 2, 1, 2].map(|slots| offer(&mut world.driver, slots));
+        let serial = (sent + [0, 1, 3, 4][missed]) % 16;
+        let believed = if serial < 8 {
+            0x8000 + serial
+        } else {
+            serial - 8
+        };
+        let claimed = serve(&mut Queue::new(world.memory.clone(), world.spec, believed).unwrap());
+
+        let journal = world.journals.journal(0, &world.spec, 7).unwrap();
+        let kept = Some((&journal, Keeper::BackEnd));
+        let found = recover(&world.memory, &world.spec, claimed, kept);
+        assert_eq!(found, Ok(claimed), "{sent} sent, {missed} missed");
+        let back = std::iter::from_fn(|| Some(world.driver.take().unwrap()?.id));
+        assert_eq!(Vec::from_iter(back), waiting);
+    }
+}
