@@ -5,7 +5,7 @@ export WHY3CONFIG = $(OUT)/why3.conf
 PROOF_INPUTS = $(CORE_HEADERS) proof/integrity.h proof/wp.sh $(WHY3CONFIG)
 
 do-prove: $(PROOFS:%=$(OUT)/proofs/%.proved) $(PROVED:%=$(OUT)/proofs/%.not-vacuous) \
-		$(OUT)/proofs/proof/trusted.c.returns
+		$(OUT)/proofs/proof/runs.c.not-vacuous $(OUT)/proofs/proof/trusted.c.returns
 	@proof/nothing-admitted.sh
 
 $(WHY3CONFIG): proof/brief-z3.conf
