@@ -2,7 +2,7 @@
 //! with other traffic, and nothing from these runs.
 
 use std::io;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use skvm_control::sample::Aim;
 use skvm_iocm::model::{self, Guest, Host, Scenario, Stream, Waiting};
@@ -19,10 +19,10 @@ use crate::pairs::Comparison;
 /// between frames, so that the I/O core takes each by itself, and the rings' lines change hands as often as they do live.
 fn driver_ns(bench: &Bench) -> io::Result<f64> {
     const FRAMES: u32 = 50_000;
-    const PAUSE_SECONDS: f64 = 2e-6;
+    const PAUSE: Duration = Duration::from_micros(2);
     let daemon = bench.serve(&bench.skvm, 1, &tenants::config(1))?;
     let mut tenant = tenants::connect(&daemon, 0, &Options::default(), FRAME_BYTES)?;
-    let steps = (PAUSE_SECONDS * speed()) as u64;
+    let steps = PAUSE.mul_f64(speed()).as_secs();
     let mut time = |sends: bool| {
         let start = Instant::now();
         for _ in 0..FRAMES {
