@@ -354,3 +354,16 @@ fn a_known_tools_failed_requests_count_though_the_plan_has_a_metric_of_its_own()
     bench.write("wrk", wrk.replace("Non-2xx or 3xx responses: 500", ""));
     bench.run(&["plan.toml"]).with(0);
 }
+
+#[test]
+fn each_run_is_announced_with_the_share_that_is_done_and_the_time_left() {
+    let bench = Bench::new(&format!("{BRIEF}{TWO}{}{RATE}", workload("echo rate 1")));
+    let said = bench.run(&["plan.toml"]).with(0).errors;
+    let percent = |line: &str| {
+        let (percent, rest) = line.split_once("%, about ")?;
+        assert!(rest.contains(" left: "), "{line}");
+        percent.trim().parse::<u8>().ok()
+    };
+    let percents = Vec::from_iter(said.lines().filter_map(percent));
+    assert!(matches!(percents[..], [0, _, _, 50..100]), "{said}");
+}

@@ -193,3 +193,15 @@ fn every_way_out_gives_the_terminal_back() {
         str::is_empty,
     );
 }
+
+#[test]
+fn the_audits_open_findings_are_counted_and_listed() {
+    // No test machine is fit for real-time work.
+    let cpu = cpu::allowed().unwrap()[0];
+    let daemon = daemon::start(&format!("[audit]\nrealtime_cpus = '{cpu}'"), 0);
+    let terminal = top_of(&daemon);
+    terminal.resize(140, 60);
+    terminal.wait_for(&["Guard: none runs", "Audit: ", " finding"]);
+    terminal.press(&["a"]);
+    terminal.wait_for(&["FINDING", "rt-not-isolated"]);
+}
