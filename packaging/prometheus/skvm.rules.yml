@@ -204,3 +204,20 @@ groups:
         annotations:
           summary: The cache guard's hook on {{ $labels.instance }} has missed an event.
           cure: Read `journalctl -u skvm-guard`, and mend the hook.
+
+  # From `skvm audit --prometheus`, by way of the node exporter's textfile collector.
+  - name: skvm-audit
+    rules:
+      - alert: SkvmAuditFails
+        expr: skvm_audit_failing_findings > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The audit of {{ $labels.instance }} has findings that meet its --fail-on.
+          cure: Run `skvm audit` there. Mend each finding as it says, or waive it with a reason.
+
+      - alert: SkvmAuditStale
+        expr: time() - skvm_audit_timestamp_seconds > 2 * 86400
+        labels: {severity: info}
+        annotations:
+          summary: The last audit of {{ $labels.instance }} is over two days old.
+          cure: Run `skvm audit --prometheus` there every day, or remove its file.

@@ -279,6 +279,24 @@ tests:
       - <<: *firing
         exp_samples: [{labels: '{alertname="SkvmGuardHookFails", instance="bad"}', value: 1}]
 
+  - name: an audit that fails, but not one that has been mended
+    interval: 1m
+    input_series:
+      - {series: 'skvm_audit_failing_findings{job="node", instance="bad"}', values: 0x29 1}
+      - {series: 'skvm_audit_failing_findings{job="node", instance="mended"}', values: 3x29 0}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="SkvmAuditFails", instance="bad"}', value: 1}]
+
+  - name: an audit of just over two days ago, but not of just under
+    interval: 1m
+    input_series:
+      - {series: 'skvm_audit_timestamp_seconds{job="node", instance="bad"}', values: -171060x30}
+      - {series: 'skvm_audit_timestamp_seconds{job="node", instance="good"}', values: -170940x30}
+    promql_expr_test:
+      - <<: *firing
+        exp_samples: [{labels: '{alertname="SkvmAuditStale", instance="bad"}', value: 1}]
+
   - name: two versions for a day, but not during an upgrade or after it
     interval: 5m
     input_series:

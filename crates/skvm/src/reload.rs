@@ -4,7 +4,7 @@ use std::path::{self, Path};
 
 use skvm_control::client;
 use skvm_control::message::Edit;
-use skvm_control::reload::{Mode, Report};
+use skvm_control::reload::{Mode, Report, restart_refusal};
 
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;
@@ -66,8 +66,12 @@ impl Options {
         }
         if self.json {
             output::print_json(&report)?;
-        } else {
+        } else if report.needs_restart.is_empty() {
             output::print(text(&report))?;
+        }
+        if !report.needs_restart.is_empty() {
+            let why = restart_refusal(&report.needs_restart);
+            return Err(Failure::usage(printable(&why)));
         }
         if report.draining.is_empty() {
             return Ok(());

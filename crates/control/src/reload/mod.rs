@@ -55,6 +55,8 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// Devices that were disconnected, but whose requests have not ended: their images are open.
     pub draining: Vec<String>,
+    /// The keys that only a new daemon can take up. Only a dry run has any, since they refuse a change.
+    pub needs_restart: Vec<KeyChange>,
 }
 
 /// What happens to one table of the config.
@@ -165,6 +167,12 @@ pub fn needs_restart(old: &Config, new: &Config) -> Vec<KeyChange> {
         None => true,
     });
     keys
+}
+
+/// Why a change is refused whose `keys` need a restart.
+pub fn restart_refusal(keys: &[KeyChange]) -> String {
+    let keys = Vec::from_iter(keys.iter().map(|it| format!("`{it}`"))).join(", ");
+    format!("{keys} cannot change while the daemon runs; restart it, or put back what was there")
 }
 
 /// Whether the device `old` can become `new` under its front end.

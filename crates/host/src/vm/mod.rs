@@ -86,6 +86,8 @@ pub struct Vm {
     pub snapshots: Vec<Snapshot>,
     /// Whether its running state lies in a file, to be resumed.
     pub saved: bool,
+    /// Whether its definition says that it runs without KVM.
+    pub emulated: bool,
     /// Whether it never runs, but is cloned.
     pub template: bool,
     /// Whether its manager can move it to other hosts.

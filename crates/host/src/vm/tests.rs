@@ -47,6 +47,19 @@ fn a_command_line_gives_the_machine() {
 }
 
 #[test]
+fn a_vm_is_emulated_if_that_is_its_first_choice() {
+    for (line, emulated) in [
+        ("-accel tcg,thread=multi", true),
+        ("-M q35,accel=tcg", true),
+        ("-accel kvm -accel tcg", false),
+        ("-machine accel=kvm:tcg", false),
+        ("-enable-kvm", false),
+    ] {
+        assert_eq!(qemu(line).emulated, emulated, "{line}");
+    }
+}
+
+#[test]
 fn a_disk_is_followed_down_its_block_nodes() {
     let vm = qemu(
         "-blockdev driver=file,node-name=a,filename=/x:y -blockdev qcow2,node-name=b,file=a \

@@ -114,6 +114,23 @@ fn what_loses_nothing_is_taken_over_with_its_settings_and_the_rest_is_explained(
 }
 
 #[test]
+fn a_vm_without_kvm_gets_the_command_that_its_qemu_survives() {
+    let host = Host::new();
+    for (file, old, new) in [
+        ("etc/libvirt/qemu/web.xml", "type='kvm'", "type='qemu'"),
+        ("etc/pve/qemu-server/100.conf", "name:", "kvm: 0\nname:"),
+    ] {
+        let text = host.read(file).replacen(old, new, 1);
+        std::fs::write(host.path(file), text).unwrap();
+    }
+    let (_, text) = host.init(&[]);
+    for (name, emulated) in [("web", true), ("shop", true), ("db", false)] {
+        let command = format!(" --emulated {name}-net");
+        assert_eq!(text.contains(&command), emulated, "{name}: {text}");
+    }
+}
+
+#[test]
 fn an_accepted_loss_lets_a_device_in_but_a_blocker_does_not() {
     let host = Host::new();
     let (config, text) = host.init(&["db", "--accept", "filter,bandwidth,snapshots,block-job"]);

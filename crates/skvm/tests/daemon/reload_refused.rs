@@ -73,8 +73,17 @@ fn keys_that_take_a_restart_are_refused_by_name() {
     ] {
         host.edit(old, new);
         host.refuses("reload --force", &[name, "restart it"]);
+        host.refuses("reload --dry-run", &[name, "restart it"]);
         host.edit(new, old);
     }
+    host.edit("max = 0", "max = 1");
+    let output = host.run("reload --dry-run --json");
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+    let keys = serde_json::json!([{"key": "cores.max", "from": 0, "to": 1}]);
+    assert_eq!(output.status.code(), Some(2));
+    assert_eq!(report["needs_restart"], keys);
+    assert_eq!(report["changes"][0]["name"], "a");
+    host.edit("max = 1", "max = 0");
     assert_eq!(host.changes("reload"), ["add net a"]);
 }
 

@@ -38,6 +38,8 @@ fn each_alert_fires_when_it_should_and_not_when_it_is_close() {
 
 /// The unit tests make their series up, so a misspelt name would pass them.
 pub fn name_only_what_is_exported(prometheus: &Prometheus) {
+    let audits = || prometheus.query("skvm_audit_vms").len().to_string();
+    eventually(audits, |count| count == "1");
     let groups = prometheus.get("rules", &[])["groups"].take();
     let rules = groups.as_array().unwrap().iter();
     let rules = Vec::from_iter(rules.flat_map(|it| it["rules"].as_array().unwrap()));

@@ -1,14 +1,17 @@
 //! A real Prometheus on loopback, with our alert rules.
 
 use std::fs::{self, File};
-use std::process::Child;
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
+use std::process::{Child, Command};
+use std::thread;
 use std::time::SystemTime;
 
 use regex_lite::Regex;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use crate::daemon::eventually;
+use crate::daemon::{SKVM, eventually};
 use crate::metrics::ask;
 use crate::promtool::program;
 
@@ -21,13 +24,16 @@ pub struct Prometheus {
 }
 
 impl Prometheus {
-    /// It scrapes these addresses each second.
+    /// It scrapes these daemons each second, and an audit.
     pub fn start(targets: &[String]) -> Self {
         let folder = tempfile::tempdir().unwrap();
         let config = json!({
             "global": {"scrape_interval": "1s", "evaluation_interval": "1s"},
             "rule_files": [format!("{PACKAGING}/prometheus/skvm.rules.yml")],
-            "scrape_configs": [{"job_name": "skvm", "static_configs": [{"targets": targets}]}],
+            "scrape_configs": [
+                {"job_name": "skvm", "static_configs": [{"targets": targets}]},
+                {"job_name": "node", "static_configs": [{"targets": [publish_audit()]}]},
+            ],
         });
         fs::write(folder.path().join("config.yml"), config.to_string()).unwrap();
         let mut server = program("prometheus");
@@ -81,6 +87,24 @@ impl Prometheus {
         let mut data = self.get("query_range", &[&range[..], &[("query", query)]].concat());
         serde_json::from_value(data["result"].take()).unwrap()
     }
+}
+
+/// Stands in for the node exporter, which passes such a file on as it is. Returns its address.
+fn publish_audit() -> String {
+    let mut audit = Command::new(SKVM);
+    audit.args(["audit", "--config", "/dev/null", "--prometheus", "-"]);
+    let text = audit.output().unwrap().stdout;
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let reply = [b"HTTP/1.0 200 OK\r\n\r\n", &text[..]].concat();
+    thread::spawn(move || {
+        for mut socket in listener.incoming().flatten() {
+            let lines = BufReader::new(&socket).lines().map_while(Result::ok);
+            lines.take_while(|it| !it.is_empty()).for_each(drop);
+            let _ = socket.write_all(&reply);
+        }
+    });
+    address
 }
 
 impl Drop for Prometheus {

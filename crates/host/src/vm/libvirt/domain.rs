@@ -36,6 +36,7 @@ pub(super) fn parse(instance: &Instance<'_>, text: &str) -> Result<Vm, String> {
             nics: Vec::from_iter(nics.map(|(index, it)| interface::read(instance, index, it))),
             disks: Vec::from_iter(devices.all("disk").map(|it| disk::read(instance, it))),
             tuning: tuning::read(domain, vcpus)?,
+            emulated: domain.get("type") == Some("qemu"),
             ..Vm::default()
         };
         add_host_devices(&mut vm, devices);

@@ -121,6 +121,7 @@ impl Conf<'_> {
             host_devices: self.host_devices(),
             snapshots: snapshots.collect(),
             saved: main.get("vmstate").is_some(),
+            emulated: main.flag("kvm") == Some(false),
             template: main.is_on("template"),
             clustered: cluster.has_other_nodes(),
             highly_available: self.id.is_some_and(|id| cluster.keeps_available(id)),

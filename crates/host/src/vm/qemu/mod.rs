@@ -172,8 +172,16 @@ impl<'a> CommandLine<'a> {
             disks: self.disks(),
             host_devices: self.host_devices(),
             tuning: self.tuning(),
+            emulated: self.is_emulated(),
             ..Vm::default()
         }
+    }
+
+    /// QEMU takes the first accelerator that works, and its emulator always does.
+    fn is_emulated(&self) -> bool {
+        let first = self.lists("accel", "accel").next();
+        let first = first.unwrap_or_else(|| self.machine());
+        first.get("accel").is_some_and(|it| it.starts_with("tcg"))
     }
 
     fn vcpus(&self) -> u32 {

@@ -190,8 +190,9 @@ impl Document {
             } else {
                 ""
             };
+            let emulated = if vm.emulated { " --emulated" } else { "" };
             let names = Vec::from_iter(entry.devices().filter_map(Device::name)).join(" ");
-            self.0 += &format!("# skvm args{libvirt}{memory} {names}\n");
+            self.0 += &format!("# skvm args{libvirt}{memory}{emulated} {names}\n");
             for loss in entry.memory.losses() {
                 self.comment(&format!("Its memory: {} {}", loss.what, loss.fix));
             }

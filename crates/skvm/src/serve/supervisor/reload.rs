@@ -28,7 +28,7 @@ const GATE_PATIENCE: Duration = Duration::from_secs(5);
 pub(super) enum Error {
     #[error(transparent)]
     Config(#[from] config::Error),
-    #[error("{0} cannot change while the daemon runs; restart it, or put back what was there")]
+    #[error("{0}")]
     Restart(String),
     #[error("a VM is connected, and would lose its device: {0}; stop the VM first, or use --force")]
     Connected(String),
@@ -113,10 +113,9 @@ impl Supervisor {
                 "the guard reads `[guard]` and the tenants only as it starts; restart it".into(),
             );
         }
-        let fixed = reload::needs_restart(&old.config, &config);
-        if !fixed.is_empty() {
-            let keys = fixed.iter().map(|it| format!("`{it}`"));
-            return Err(Error::Restart(keys.collect::<Vec<_>>().join(", ")));
+        let needs_restart = reload::needs_restart(&old.config, &config);
+        if !needs_restart.is_empty() && !mode.dry_run {
+            return Err(Error::Restart(reload::restart_refusal(&needs_restart)));
         }
 
         let mut changes = reload::changes(&old.config, &config);
@@ -136,6 +135,7 @@ impl Supervisor {
             changes,
             warnings,
             draining,
+            needs_restart,
         })
     }
 

@@ -60,7 +60,7 @@ fn a_check_changes_nothing_and_a_bad_config_reaches_no_file_and_no_second_host()
         (json!({"cores": 1}), "With skvm_allow_restart"),
         (
             json!({"cores": 1, "image": elsewhere, "skvm_allow_restart": true}),
-            "one of those changes at a time",
+            "would lose its device",
         ),
     ] {
         fleet.play("deploy", &[], variables).expect_failure(cause);

@@ -24,7 +24,6 @@ CANDIDATE = FILE.with_name(".candidate.toml")
 PREVIOUS = FILE.with_name("skvm.toml.previous")
 # The exit status of a command that has found no mistake in the config, and no daemon.
 NO_DAEMON = 3
-NEEDS_RESTART = "cannot change while the daemon runs"
 UTF16_MARKS = (b"\xff\xfe", b"\xfe\xff")
 DEVICE_TABLES = ("net", "disk", "rdma", "switch")
 
@@ -61,8 +60,8 @@ def replace(path: Path, content: bytes) -> None:
         CANDIDATE.replace(path)
 
 
-def may_differ(old: bytes | None, new: bytes, in_devices: bool) -> bool:
-    """In the tables of devices, or else in all the rest. Before Python 3.11, any edit may."""
+def may_concern_the_guard(old: bytes | None, new: bytes) -> bool:
+    """Whether they differ in more than devices. Before Python 3.11, any edit may."""
     try:
         import tomllib
 
@@ -70,7 +69,7 @@ def may_differ(old: bytes | None, new: bytes, in_devices: bool) -> bool:
         tables = [tomllib.loads(it) for it in texts]
     except (ImportError, ValueError):
         return old != new
-    before, after = ({key: it[key] for key in it if (key in DEVICE_TABLES) == in_devices} for it in tables)
+    before, after = ({key: it[key] for key in it if key not in DEVICE_TABLES} for it in tables)
     return before != after
 
 
@@ -87,7 +86,7 @@ class Deployment:
         wish = units.module.params["guard"]
         self.wants_guard = self.had_guard if wish is None else wish
         # A restart of the guard lets its suspects go for a moment, so a new NIC must not cause one.
-        self.starts_guard = self.wants_guard and (not self.had_guard or may_differ(old, new, in_devices=False))
+        self.starts_guard = self.wants_guard and (not self.had_guard or may_concern_the_guard(old, new))
         wishes = {DAEMON: True, GUARD: wish}
         self.toggles = {unit: on for unit, on in wishes.items() if on is not None and on != units.is_enabled(unit)}
 
@@ -98,24 +97,21 @@ class Deployment:
             return "start"
         if not self.daemon and status == 0:
             raise Failure(f"a daemon serves its run_dir, but not as {DAEMON}; stop that one first")
-        if status == 0:
-            report = json.loads(output)
-            self.changes = report["changes"]
-            for warning in report["warnings"]:
-                # The first is about the candidate's path, and the role sees to the second.
-                if not any(it in warning for it in ("the daemon was started with", "the guard reads")):
-                    self.units.module.warn(warning)
-            return "reload" if self.changes or self.old != self.new else None
-        if NEEDS_RESTART not in errors:
+        if not output:
             raise Failure(errors)
+        report = json.loads(output)
+        self.changes = report["changes"]
+        for warning in report["warnings"]:
+            # The first is about the candidate's path, and the role sees to the second.
+            if not any(it in warning for it in ("the daemon was started with", "the guard reads")):
+                self.units.module.warn(warning)
+        if not report["needs_restart"]:
+            return "reload" if self.changes or self.old != self.new else None
         if not self.units.module.params["allow_restart"]:
             raise Failure(f"{errors}. With skvm_allow_restart, the role restarts it")
         if self.daemon["rdma"] and not self.units.module.params["allow_rdma_break"]:
             adapters = ", ".join(self.daemon["rdma"])
             raise Failure(f"a restart would break the RDMA connections of {adapters}; set skvm_allow_rdma_break")
-        # Unlike a reload, a restart would not refuse to take a device from its VM.
-        if self.daemon["connected"] and may_differ(self.old, self.new, in_devices=True):
-            raise Failure("it needs a restart, and may change devices too; deploy one of those changes at a time")
         return "restart"
 
     def is_a_change(self) -> bool:

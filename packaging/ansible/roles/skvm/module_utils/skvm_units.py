@@ -68,7 +68,6 @@ class Units:
             "version": status["version"],
             "current": current,
             "states": {name: ": ".join(filter(None, [it["state"], it["reason"]])) for name, it in states.items()},
-            "connected": [it["name"] for it in status["devices"] if it["state"] in ("connected", "running", "paused")],
             "running": running,
             "rdma": [name for name in running if states[name].get("kind") == "rdma"],
         }
