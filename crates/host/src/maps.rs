@@ -15,15 +15,19 @@ pub fn is_mapped_privately(mut maps: &File, address: u64, file: BorrowedFd<'_>) 
     let mut lines = BufReader::new(maps.take(MAX_MAP_LEN))
         .split(b'\n')
         .map_while(Result::ok);
-    lines
-        .any(|line| is_private(&String::from_utf8_lossy(&line), address, stat.st_ino) == Some(true))
+    lines.find_map(|line| is_private(&String::from_utf8_lossy(&line), address, stat.st_ino))
+        == Some(true)
 }
 
-/// A line is: `start-end permissions offset device inode path`.
+/// A line is: `start-end permissions offset device inode path`. `None` if it lies below `address`.
+/// They come in rising order, so the first that does not has the answer.
 fn is_private(line: &str, address: u64, inode: u64) -> Option<bool> {
     let mut fields = line.split_ascii_whitespace();
     let (start, end) = fields.next()?.split_once('-')?;
     let range = u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?;
+    if range.end <= address {
+        return None;
+    }
     let private = fields.next()?.ends_with('p');
     Some(range.contains(&address) && private && fields.nth(2)?.parse() == Ok(inode))
 }
@@ -48,9 +52,10 @@ mod tests {
             Some(false)
         );
         assert_eq!(
-            is_private(&line("rw-p"), 0x7f00_1000_0000, 4711),
+            is_private(&line("rw-p"), 0x7eff_ffff_ffff, 4711),
             Some(false)
         );
+        assert_eq!(is_private(&line("rw-p"), 0x7f00_1000_0000, 4711), None);
         assert_eq!(
             is_private(&line("rw-p"), 0x7f00_0000_1000, 4712),
             Some(false)

@@ -169,11 +169,13 @@ impl Session<'_> {
         self.rings.set_hold(Hold::All);
         let mut is_ours = false;
         loop {
-            // The other end is a worker, which closes its socket however it ends.
-            let _ = poll(&mut [PollFd::new(prologue.socket(), PollFlags::IN)], None);
             let mut message = match prologue.receive() {
                 Ok(Some(message)) => message,
-                Ok(None) => continue,
+                Ok(None) => {
+                    // The other end is a worker, which closes its socket however it ends.
+                    let _ = poll(&mut [PollFd::new(prologue.socket(), PollFlags::IN)], None);
+                    continue;
+                }
                 Err(Error::Closed | Error::Cut) if is_ours => break,
                 Err(error) => return Err(Error::Handover(error.into())),
             };

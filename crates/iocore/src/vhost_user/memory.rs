@@ -18,19 +18,20 @@ pub(super) struct MemoryTable {
     log: Option<(VhostUserLog, OwnedFd, Arc<DirtyLog>)>,
     /// Whether the front end wants writes logged. The log itself may come before or after.
     logging: bool,
-    maps: Option<File>,
+    /// The front end's memory map, against which each new region is checked.
+    pub(super) maps: Option<File>,
     alarm: Arc<OwnedFd>,
 }
 
 impl MemoryTable {
-    pub(super) fn new(maps: Option<File>, alarm: Arc<OwnedFd>) -> Self {
+    pub(super) fn new(alarm: Arc<OwnedFd>) -> Self {
         Self {
             current: Arc::default(),
             retired: Vec::new(),
             files: Vec::new(),
             log: None,
             logging: false,
-            maps,
+            maps: None,
             alarm,
         }
     }

@@ -121,14 +121,14 @@ pub(crate) fn serve(endpoint: &Endpoint, visitor: Visitor, device: Box<dyn Devic
     let mut session = Session {
         endpoint,
         wire: Wire::new(visitor.socket),
-        memory: MemoryTable::new(visitor.maps, vitals.bell.clone()),
+        memory: MemoryTable::new(vitals.bell.clone()),
         rings: Rings::new(endpoint, device, journals),
         notices: Notices::default(),
         features: 0,
         protocol_features: 0,
         errands: visitor.errands,
     };
-    let Err(end) = session.run(visitor.arrival);
+    let Err(end) = session.run(visitor.arrival, visitor.maps);
     match &end {
         // The reason for a ring that could not start stays in view: QEMU may have just exited.
         Error::Closed if vitals.is_broken() => endpoint.recover(),
@@ -153,10 +153,16 @@ pub(crate) fn serve(endpoint: &Endpoint, visitor: Visitor, device: Box<dyn Devic
 }
 
 impl Session<'_> {
-    fn run(&mut self, arrival: Option<Arrival>) -> Result<std::convert::Infallible, Error> {
+    fn run(
+        &mut self,
+        arrival: Option<Arrival>,
+        maps: Option<File>,
+    ) -> Result<std::convert::Infallible, Error> {
         if let Some(arrival) = arrival {
             self.arrive(arrival)?;
         }
+        // The regions of a predecessor have been checked.
+        self.memory.maps = maps;
         self.rings.start_background().map_err(Error::Host)?;
         let vitals = self.endpoint.seat().vitals();
         let (mut retry, mut delay) = (None, RETRY[0]);
