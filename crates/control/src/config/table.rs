@@ -105,6 +105,7 @@ pub(super) const CACHE: Section = Section {
         "spare_cpus",
         "level",
         "noise_lines",
+        "noise_sets",
         "noise_percent",
         "throttle_percent",
         "remap_seconds",

@@ -47,6 +47,8 @@ pub struct CacheGuard {
     pub level: CacheLevel,
     /// How many lines of each cache set the noise touches.
     pub noise_lines: u8,
+    /// Whether all sets get noise, or only those that have become busier.
+    pub noise_in_all_sets: bool,
     /// The share of each of its CPUs that the noise takes.
     pub noise_percent: u8,
     /// The share of its time that a throttled suspect runs.
@@ -75,6 +77,7 @@ impl Default for CacheGuard {
             spare_cpus: Vec::new(),
             level: CacheLevel::Last,
             noise_lines: 5,
+            noise_in_all_sets: false,
             noise_percent: 100,
             throttle_percent: 10,
             remap: Duration::from_secs(60),

@@ -34,6 +34,8 @@ pub(in crate::config) fn read(table: Table<'_>) -> Result<CacheGuard, Error> {
         replay: table.read("replay", Value::path)?,
         spare_cpus: table.read("spare_cpus", Value::cpus)?.unwrap_or_default(),
         noise_lines: small("noise_lines", 32)?.unwrap_or(default.noise_lines),
+        noise_in_all_sets: (table.read("noise_sets", all_sets)?)
+            .unwrap_or(default.noise_in_all_sets),
         noise_percent: small("noise_percent", 100)?.unwrap_or(default.noise_percent),
         throttle_percent: small("throttle_percent", 99)?.unwrap_or(default.throttle_percent),
         remap: seconds("remap_seconds", default.remap)?,
@@ -107,6 +109,14 @@ fn only_listed(value: Value<'_>) -> Result<bool, Error> {
         "all" => Ok(false),
         "listed" => Ok(true),
         _ => Err(value.expected("\"all\" or \"listed\"")),
+    }
+}
+
+fn all_sets(value: Value<'_>) -> Result<bool, Error> {
+    match value.word().as_str() {
+        "busy" => Ok(false),
+        "all" => Ok(true),
+        _ => Err(value.expected("\"busy\" or \"all\"")),
     }
 }
 

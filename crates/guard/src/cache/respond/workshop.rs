@@ -96,9 +96,13 @@ impl Workshop {
             lines: self.settings.noise_lines.into(),
             budget: f64::from(self.settings.noise_percent) / 100.0,
         };
+        let aim = match self.settings.noise_in_all_sets {
+            true => Aim::All,
+            false => Aim::Busy,
+        };
         let status = self
             .noise
-            .get(move || Noise::start(&survey, Aim::Busy, settings))?
+            .get(move || Noise::start(&survey, aim, settings))?
             .status();
         let mut words = format!("{} lines in each of {} sets", settings.lines, status.sets);
         if !reach.covers(cpus) {

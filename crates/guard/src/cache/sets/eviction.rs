@@ -35,8 +35,9 @@ impl Contrast {
             hits.push(reload(cache, targets, mild));
             misses.push(reload(cache, targets, harsh));
         }
-        let ((hit, hit_variance), (miss, miss_variance)) =
-            (moments(&mut hits), moments(&mut misses));
+        let (hit, hit_variance) = moments(&mut hits);
+        cut_to_next_level(&mut misses, hit, hit_variance);
+        let (miss, miss_variance) = moments(&mut misses);
         let margin = (miss - hit) / 2.0;
         let needed = CERTAINTY.powi(2) * hit_variance.max(miss_variance) / margin.powi(2);
         let tries = (1..=MOST_TRIES).find(|&it| f64::from(it) >= needed);
@@ -87,6 +88,19 @@ fn reload(cache: &mut impl Cache, targets: &[Line], others: &[Line]) -> u32 {
     cache.touch(others);
     cache.touch(others);
     cache.time(targets)
+}
+
+/// Cuts down the misses that have missed the next cache too. Where others keep emptying that, they
+/// would put the threshold above the time of a plain miss.
+fn cut_to_next_level(misses: &mut [u32], hit: f64, hit_variance: f64) {
+    misses.sort_unstable();
+    let slow = &misses[misses.partition_point(|&it| f64::from(it) <= hit + hit_variance.sqrt())..];
+    if let Some(&plain) = slow.get(slow.len() / 8) {
+        let is_plain = |it: &u32| f64::from(*it) - hit <= 3.0 * (f64::from(plain) - hit);
+        let kept = misses.partition_point(is_plain);
+        let cap = misses[kept - 1];
+        misses[kept..].fill(cap);
+    }
 }
 
 /// The mean and the variance, with the slowest twentieth, which interrupts spoil, cut down to the next.

@@ -19,6 +19,9 @@ struct Toy {
     /// What others load in each wait: a set, and how many of its lines.
     others: Vec<(usize, u64)>,
     penalty: u32,
+    /// The share of misses that take twenty times as long, after a touch of over so many lines.
+    far_misses: (f64, usize),
+    last_touch: usize,
     jitter: u32,
     rng: Rng,
     busy: Duration,
@@ -43,6 +46,8 @@ impl Toy {
             sets: vec![Vec::new(); colours * STRIDE],
             others: Vec::new(),
             penalty: 30,
+            far_misses: (0.0, usize::MAX),
+            last_touch: 0,
             jitter: 20,
             rng,
             busy: Duration::ZERO,
@@ -102,14 +107,16 @@ impl Cache for Toy {
 
     fn touch(&mut self, lines: &[Line]) {
         self.time(lines);
+        self.last_touch = lines.len();
     }
 
     fn time(&mut self, lines: &[Line]) -> u32 {
         let mut ticks = self.rng.u32(..=self.jitter);
         for &line in lines {
             self.busy += Duration::from_nanos(10);
-            ticks +=
-                10 + self.penalty * u32::from(self.load(self.places[line as usize], line.into()));
+            let is_far = self.last_touch > self.far_misses.1 && self.rng.f64() < self.far_misses.0;
+            let penalty = self.penalty * if is_far { 20 } else { 1 };
+            ticks += 10 + penalty * u32::from(self.load(self.places[line as usize], line.into()));
         }
         ticks
     }
@@ -151,6 +158,19 @@ fn every_set_is_mapped_once_by_address_by_a_linear_hash_by_scrambled_offsets_and
             );
         }
     }
+}
+
+#[test]
+fn misses_that_go_on_to_memory_after_a_long_touch_do_not_hide_the_plain_ones() {
+    let mut toy = Toy {
+        far_misses: (0.6, 2 * 8 * WAYS),
+        ..Toy::new(8, true)
+    };
+    let map = Map::build(&mut toy, LIMIT).unwrap();
+    assert_eq!(
+        toy.truth(&map, &Vec::from_iter(map.sets())).len(),
+        8 * STRIDE
+    );
 }
 
 #[test]

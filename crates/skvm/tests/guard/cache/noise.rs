@@ -3,6 +3,7 @@
 use std::fs;
 
 use skvm_control::guard::ResponseState;
+use skvm_guard::cache::sets::live::Level;
 use skvm_rig::guard::Guard;
 
 use super::scene::{Scene, cache, named};
@@ -25,7 +26,7 @@ fn noise_and_the_probe_monitor_run_only_while_there_is_a_suspect() {
     let cpu = scene.cpus[0];
     let keys = format!(
         "mode = 'reactive'\nresponses = ['noise']\nprobe = 'suspicion'\nspare_cpus = {cpu}\nlevel = 'l1'\n\
-         noise_lines = 4\nnoise_percent = 10"
+         noise_lines = 4\nnoise_sets = 'all'\nnoise_percent = 10"
     );
     let (guard, feed) = scene.attacked("run".as_ref(), &keys);
     let is_settled =
@@ -40,6 +41,12 @@ fn noise_and_the_probe_monitor_run_only_while_there_is_a_suspect() {
         );
         if !is_active {
             eprintln!("SKIPPED: {}: {}", it.response, it.detail);
+        } else if it.response == "noise" {
+            let sets = Level::L1.describe(cpu).unwrap().sets;
+            assert!(
+                it.detail.contains(&format!("each of {sets} sets")),
+                "{it:?}"
+            );
         }
     }
     feed.attack(false);
