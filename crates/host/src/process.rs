@@ -11,6 +11,15 @@ use rustix::thread::{
 
 use crate::account::User;
 
+/// Gives the kernel back the pages of the heap that are free.
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the allocator takes its own locks, and touches no block that is in use.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
 /// Raises the limits on descriptors and locked memory as far as we may. Each queue takes a few
 /// descriptors, and io_uring counts its rings as locked.
 pub fn raise_limits() {

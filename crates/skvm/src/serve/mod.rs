@@ -23,6 +23,8 @@ use crate::failure::Failure;
 
 /// How long requests in flight have to finish when the daemon stops, or their device goes.
 const DRAIN: Duration = Duration::from_secs(10);
+/// How often free memory is returned.
+const TIDYING: Duration = Duration::from_secs(10);
 
 /// Serve the config's NICs, disks and RDMA adapters, in the foreground
 ///
@@ -78,6 +80,17 @@ fn own_command(subcommand: &str) -> process::Command {
 /// Gives the process its proper name, which it lacks if it was started through `/proc`.
 fn take_name() {
     let _ = rustix::thread::set_name(c"skvm");
+}
+
+/// Returns free memory to the kernel from now on. Threads come and go, and the C library would keep
+/// the most that each of their heaps has ever held.
+fn start_tidying() -> io::Result<()> {
+    let tidy = || loop {
+        std::thread::sleep(TIDYING);
+        skvm_host::process::trim_heap();
+    };
+    let thread = std::thread::Builder::new().name("tidy".into());
+    thread.spawn(tidy).map(drop)
 }
 
 /// Sends the log to standard error.

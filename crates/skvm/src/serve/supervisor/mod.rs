@@ -134,6 +134,7 @@ pub(super) fn supervise(
     let config = &running.config;
 
     let recording = record.map(manager::recorder::create).transpose()?;
+    super::start_tidying().map_err(failed)?;
     let placement = Placement::start(config).map_err(failed)?;
     let tenure = placement.tenure();
     // Each may have a lane for every queue, and as many for a tap.

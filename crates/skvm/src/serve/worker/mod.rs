@@ -136,6 +136,7 @@ impl Worker {
             sandbox,
         });
         worker.configure(config, &positions)?;
+        super::start_tidying()?;
         let noted = worker.clone();
         thread::Builder::new().name("rates".into()).spawn(move || {
             loop {
