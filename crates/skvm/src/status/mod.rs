@@ -6,6 +6,7 @@ pub mod words;
 
 use serde::Serialize;
 use skvm_control::client;
+use skvm_control::guard::Report;
 use skvm_control::status::Status;
 
 use self::row::{Row, state_name};
@@ -27,7 +28,8 @@ const FINDINGS: usize = 5;
 /// `running`, or `failed`. RX and TX are frames that the guest received and sent, or a disk's
 /// reads and writes: first since the daemon's start, then over the last second. DELAY is how long
 /// its work waited for its turn. Below the table come the reason for each failure, and the
-/// counters behind each LOST.
+/// counters behind each LOST. If no daemon answers, it fails; but where a guard runs, the text
+/// first shows that and the findings.
 #[derive(clap::Args)]
 pub struct Command {
     #[command(flatten)]
@@ -50,8 +52,20 @@ struct Document<'a> {
 impl Command {
     /// Asks the daemon, and prints its answer.
     pub fn run(self) -> Result<(), Failure> {
-        let status = client::status(&self.config.control_socket()?)?;
-        let audit = (!self.no_audit).then(|| Glance::take(&self.config.path));
+        let control = self.config.control_socket()?;
+        let audit = || (!self.no_audit).then(|| Glance::take(&self.config.path));
+        let status = match client::status(&control) {
+            Ok(status) => status,
+            Err(error) => {
+                if let Some(guard) = control.parent().and_then(Report::read)
+                    && !self.json
+                {
+                    output::print(text_without_daemon(&guard, audit().as_ref()))?;
+                }
+                return Err(error.into());
+            }
+        };
+        let audit = audit();
         let (status, audit) = (&status, audit.as_ref());
         if self.json {
             return output::print_json(&Document { status, audit });
@@ -83,6 +97,18 @@ pub fn text(status: &Status, audit: Option<&Glance>) -> String {
         audit.map(|it| it.text(FINDINGS)).unwrap_or_default(),
         decisions(status),
     ];
+    parts.retain(|part| !part.is_empty());
+    parts.join("\n\n")
+}
+
+/// What there is to show where only a guard runs.
+pub fn text_without_daemon(guard: &Report, audit: Option<&Glance>) -> String {
+    let mut parts = vec![crate::guard::status::text(guard)];
+    parts.extend(
+        audit
+            .into_iter()
+            .flat_map(|it| [it.headline(), it.text(FINDINGS)]),
+    );
     parts.retain(|part| !part.is_empty());
     parts.join("\n\n")
 }

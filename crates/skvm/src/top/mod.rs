@@ -22,7 +22,7 @@ use self::view::{Answer, Next, View};
 use crate::audit::glance::Glance;
 use crate::config_file::ConfigFile;
 use crate::failure::Failure;
-use crate::{guard, output, status};
+use crate::{output, status};
 
 /// The screen is drawn this often even without news, so that ages go on.
 const REDRAW: Duration = Duration::from_secs(1);
@@ -70,11 +70,10 @@ impl Command {
         let answer = ask(&control)?;
         let audited = (!self.no_audit).then_some(self.config.path);
         if !io::stdout().is_terminal() || env::var_os("TERM").is_some_and(|it| it == "dumb") {
+            let audit = audited.as_deref().map(Glance::take);
             return output::print(match &answer {
-                Answer::Daemon(status) => {
-                    status::text(status, audited.as_deref().map(Glance::take).as_ref())
-                }
-                Answer::Guard(report) => guard::status::text(report),
+                Answer::Daemon(status) => status::text(status, audit.as_ref()),
+                Answer::Guard(report) => status::text_without_daemon(report, audit.as_ref()),
             });
         }
         watch(

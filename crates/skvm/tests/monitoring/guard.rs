@@ -78,12 +78,17 @@ fn the_guards_show_in_the_metrics_and_in_top_with_or_without_a_daemon() {
     terminal.wait_until(|it| !it.contains("q quit"));
     terminal.press(&[&top, "Enter"]);
     terminal.wait_for(&alone);
-    let piped = Command::new(SKVM)
-        .args(["top", "-c"])
-        .arg(daemon.config())
-        .output()
-        .unwrap();
-    assert!(piped.stdout.starts_with(b"FUNCTION"), "{piped:?}");
+    for (command, exit) in [("top", 0), ("status", 3)] {
+        let mut skvm = Command::new(SKVM);
+        let piped = skvm.args([command, "-c"]).arg(daemon.config()).output();
+        let piped = piped.unwrap();
+        let text = String::from_utf8_lossy(&piped.stdout);
+        assert!(
+            text.starts_with("FUNCTION") && text.contains("Audit: "),
+            "{piped:?}"
+        );
+        assert_eq!(piped.status.code(), Some(exit), "{piped:?}");
+    }
     drop(guard);
     terminal.wait_for(&["The guard has stopped"]);
 }
