@@ -367,3 +367,20 @@ fn each_run_is_announced_with_the_share_that_is_done_and_the_time_left() {
     let percents = Vec::from_iter(said.lines().filter_map(percent));
     assert!(matches!(percents[..], [0, _, _, 50..100]), "{said}");
 }
+
+#[test]
+fn a_terminal_has_a_bar_instead() {
+    let bench = Bench::new(&format!(
+        "{BRIEF}{TWO}{}{RATE}",
+        workload("sleep 0.2; echo rate 1")
+    ));
+    let terminal = ["sh", "-c", r#"script -qec "$*" /dev/null"#, "sh"];
+    let mut command = bench.command(&terminal, &["plan.toml"]);
+    command.env("TERM", "xterm");
+    let screen = Bench::finish(command).with(0).output;
+    assert!(
+        screen.contains('░') && screen.contains("% about "),
+        "{screen}"
+    );
+    assert!(!screen.contains("%, about "), "{screen}");
+}
