@@ -176,7 +176,7 @@ pub struct Uplink {
 
 /// The means by which frames come from the host.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 pub enum PathKind {
     /// A tap or macvtap.
     Tap,
@@ -265,7 +265,7 @@ pub struct VcpuLoad {
 pub struct Decision {
     /// When, in seconds since 1970.
     pub time: f64,
-    /// `add_core`, `remove_core`, `move`, `fall_back` or `undo`.
+    /// `add-core`, `remove-core`, `move`, `fall-back` or `undo`.
     pub kind: String,
     /// What it did, in words: "add CPU 3", "move web1 to CPU 2".
     pub action: String,

@@ -110,7 +110,7 @@ impl Call {
     /// Interrupts the guest.
     pub fn signal(&self) {
         if !self.vitals.is_broken() {
-            self.vitals.counters.calls.add(1);
+            self.vitals.counters.interrupts.add(1);
             self.write();
         }
     }

@@ -22,7 +22,7 @@ counters! {
         /// Front ends that were turned away, because another was connected.
         turned_away,
         /// Interrupts sent to the guest.
-        calls,
+        interrupts,
         /// Times that the device was moved to other threads.
         moves,
     }

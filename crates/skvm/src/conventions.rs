@@ -79,8 +79,8 @@ fn a_flag_has_one_short_form_and_a_short_form_one_flag() {
 #[test]
 fn a_flag_takes_the_same_kind_of_value_everywhere() {
     let mut clashes = clashes(|it| Some((it.get_long()?.to_owned(), value_name(it))));
-    // What is a regression, and where something goes, depend on what the command handles.
-    clashes.retain(|flag, _| !["fail-on", "to"].contains(&&flag[..]));
+    // What is bad enough depends on what the command handles.
+    clashes.remove("fail-on");
     assert_eq!(clashes, [].into());
 }
 

@@ -22,7 +22,7 @@ pub struct Command {
     config: ConfigFile,
     /// The path of the program to run, rather than this one
     #[arg(long, value_name = "FILE")]
-    to: Option<PathBuf>,
+    program: Option<PathBuf>,
     #[command(flatten)]
     receipt: Receipt,
 }
@@ -30,7 +30,7 @@ pub struct Command {
 impl Command {
     /// Returns once the old worker has ended.
     pub fn run(self) -> Result<(), Failure> {
-        let program = self.to.map_or_else(env::current_exe, path::absolute);
+        let program = self.program.map_or_else(env::current_exe, path::absolute);
         let (program, control) = (
             program.map_err(Failure::usage)?,
             self.config.control_socket()?,

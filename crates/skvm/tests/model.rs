@@ -140,7 +140,7 @@ fn a_replay_matches_its_recording_and_finds_a_forged_one() {
     assert_eq!(replay["samples"], recording.lines().count() - 1);
     assert_eq!(
         (&replay["differences"], &replay["decisions"][0]["kind"]),
-        (&0.into(), &"add_core".into())
+        (&0.into(), &"add-core".into())
     );
 
     let name = "<b>&\x1b";
@@ -148,7 +148,7 @@ fn a_replay_matches_its_recording_and_finds_a_forged_one() {
     let text = folder.text(&format!("replay {name} --plot a.svg"), 0);
     for part in [
         "+CPU 7",
-        "fall_back",
+        "fall-back",
         "was cut short",
         "matches the recording",
     ] {

@@ -29,7 +29,7 @@ impl Decision {
 
 /// The sorts of decision.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
+#[serde(rename_all = "kebab-case")]
 pub enum Kind {
     /// One or more CPUs become I/O cores.
     AddCore,
@@ -56,10 +56,10 @@ impl Kind {
     /// Its name in JSON and in metrics.
     pub fn name(self) -> &'static str {
         match self {
-            Self::AddCore => "add_core",
-            Self::RemoveCore => "remove_core",
+            Self::AddCore => "add-core",
+            Self::RemoveCore => "remove-core",
             Self::Move => "move",
-            Self::FallBack => "fall_back",
+            Self::FallBack => "fall-back",
             Self::Undo => "undo",
         }
     }

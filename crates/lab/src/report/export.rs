@@ -136,7 +136,7 @@ pub fn raw(store: &Store, campaigns: &[i64], folder: &Path) -> Result<usize, Err
             }
             save(
                 &folder.join(format!("{}.{name}.json", run.id)),
-                host.facts.as_bytes(),
+                host.facts_document().as_bytes(),
             )?;
         }
         runs += 1;

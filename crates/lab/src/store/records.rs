@@ -179,3 +179,10 @@ pub struct RunHost {
     /// The audit's `Facts`, as JSON.
     pub facts: String,
 }
+
+impl RunHost {
+    /// Its facts as a document of their own, which has a version.
+    pub fn facts_document(&self) -> String {
+        format!(r#"{{"schema":1,"facts":{}}}"#, self.facts)
+    }
+}

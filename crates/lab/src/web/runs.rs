@@ -144,7 +144,7 @@ pub(super) async fn facts(
         let host = hosts
             .get(host)
             .ok_or_else(|| Refusal::missing("That run has no such host."))?;
-        json_answer(&serde_json::from_str(&host.facts).map_err(Refusal::failed)?)
+        json_answer(&serde_json::from_str(&host.facts_document()).map_err(Refusal::failed)?)
     })
     .await
 }

@@ -66,8 +66,8 @@ fn facts(vm: &Vm) -> Value {
         "memory_bytes": vm.memory.bytes,
         "pinned_cpus": vm.pinned_cpus,
         "emulator_cpus": vm.emulator_cpus,
-        "host_devices": vm.host_devices,
-        "snapshots": Vec::from_iter(vm.snapshots.iter().map(|it| &it.name)),
+        "hostdev_addresses": vm.host_devices,
+        "snapshot_names": Vec::from_iter(vm.snapshots.iter().map(|it| &it.name)),
     })
 }
 

@@ -62,7 +62,7 @@ impl Command {
                 "schema": skvm_audit::report::SCHEMA,
                 "path": path.to_string_lossy(),
                 "bytes": archive.len(),
-                "vms": facts.guests.len(),
+                "vm_count": facts.guests.len(),
             }))
         } else if file::is_stdout(&path) {
             Ok(())

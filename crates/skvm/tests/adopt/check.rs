@@ -66,7 +66,8 @@ fn a_proxmox_vm_is_judged_by_its_jobs_storage_and_firewall() {
         "vm ready",
     ];
     assert_eq!(verdicts(&shop), expected);
-    let facts = ["name", "vcpus", "memory_bytes", "snapshots"].map(|key| shop["vm"][key].clone());
+    let facts =
+        ["name", "vcpus", "memory_bytes", "snapshot_names"].map(|key| shop["vm"][key].clone());
     assert_eq!(
         facts,
         [json!("shop"), json!(4), json!(1 << 30), json!(["before"])]

@@ -215,7 +215,7 @@ fn a_call_descriptor_that_is_full_and_blocks_holds_up_nobody() {
     // Both are served on, though neither has ever taken an interrupt.
     a.expect(&frame("peer", "a"));
     for name in ["a", "d"] {
-        host.expect_counters(name, &[("calls", 1), ("protocol_errors", 0)]);
+        host.expect_counters(name, &[("interrupts", 1), ("protocol_errors", 0)]);
     }
     host.expect_state("d", State::Running);
     drop((a, disk));

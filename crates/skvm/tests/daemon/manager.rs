@@ -58,7 +58,7 @@ fn load_brings_an_io_core_and_idleness_takes_it_away_under_either_aim() {
 
         let traffic = chatter(&host);
         eventually("a core was added", || {
-            manager(&host).decision_counts["add_core"] > 0
+            manager(&host).decision_counts["add-core"] > 0
         });
         let Decision {
             kind,
@@ -67,7 +67,7 @@ fn load_brings_an_io_core_and_idleness_takes_it_away_under_either_aim() {
             io_cores,
             ..
         } = manager(&host).decisions.remove(0);
-        assert_eq!((&*kind, io_cores), ("add_core", 1));
+        assert_eq!((&*kind, io_cores), ("add-core", 1));
         assert!(action.starts_with("add CPU "), "{action}");
         assert!(
             reason.contains(if keys.is_empty() { "threads" } else { "target" }),

@@ -209,8 +209,8 @@ fn a_polling_guest_gets_no_interrupt_and_a_polling_core_asks_for_no_kick() {
             let kicks = [a.connection.queues[1].kicks, b.connection.queues[0].kicks];
             (
                 kicks,
-                host.counter("a", "calls"),
-                host.counter("b", "calls"),
+                host.counter("a", "interrupts"),
+                host.counter("b", "interrupts"),
             )
         };
         assert_eq!(notifications(), notifications(), "features {features:#x}");

@@ -149,7 +149,7 @@ fn a_program_that_cannot_take_over_leaves_the_old_one_serving() {
         ),
         (script("vanishes", &vanishes), 3, "the old version goes on"),
     ] {
-        let output = upgrade_by(&host, SKVM.as_ref(), &["--to".as_ref(), &program]);
+        let output = upgrade_by(&host, SKVM.as_ref(), &["--program".as_ref(), &program]);
         let complaint = String::from_utf8_lossy(&output.stderr);
         assert_eq!(output.status.code(), Some(code), "{complaint}");
         assert!(complaint.contains(words), "{complaint}");

@@ -171,7 +171,7 @@ fn the_guard_finds_the_vm_that_floods_holds_it_spares_its_neighbour_and_lets_go(
         .unwrap();
     wait_for(&mut host, |report| {
         let last = report["events"].as_array().and_then(|it| it.last());
-        last.is_some_and(|it| it["kind"] == "malicious_driver" && it["function"] == "0000:01:00.2")
+        last.is_some_and(|it| it["kind"] == "malicious-driver" && it["function"] == "0000:01:00.2")
     });
 
     // The function is unplugged, and plugged into a VM that had none.

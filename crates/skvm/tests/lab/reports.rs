@@ -171,7 +171,10 @@ fn export_gives_every_run_with_its_raw_output_and_facts() {
             .unwrap()
             .ends_with(b"</script>\xff")
     );
-    assert_eq!(read(&folder, "raw/6._____2J_.json"), "{}");
+    assert_eq!(
+        read(&folder, "raw/6._____2J_.json"),
+        r#"{"schema":1,"facts":{}}"#
+    );
     assert_eq!(fs::read_dir(folder.path().join("raw")).unwrap().count(), 12);
 }
 

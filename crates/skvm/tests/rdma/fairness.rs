@@ -212,7 +212,7 @@ fn the_manager_counts_its_work_and_gives_it_an_io_core() {
     let host = setup.rdmas(&["a", "b"]).start();
     let traffic = Conversation::in_background(&host, ["a", "b"], Duration::ZERO);
     eventually("a core was added", || {
-        host.status().unwrap().manager.decision_counts["add_core"] > 0
+        host.status().unwrap().manager.decision_counts["add-core"] > 0
     });
     let is_counted = |it: &Device| it.service.busy > 0.0 && it.rates["tx_bytes"] > 0.0;
     host.wait_for("a", is_counted).unwrap();

@@ -56,6 +56,7 @@ pub struct Finding {
     /// How much it matters.
     pub level: Level,
     /// What happens, as a sentence.
+    #[serde(rename = "reason")]
     pub what: String,
     /// What to do about it, as a sentence.
     pub fix: String,

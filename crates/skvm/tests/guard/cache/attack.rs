@@ -59,8 +59,8 @@ fn a_spy_is_named_fenced_off_and_throttled_until_the_threat_has_passed() {
     let calls = [
         "alarm spy",
         "response spy throttle",
-        "alarm_over spy",
-        "response_over spy throttle",
+        "alarm-over spy",
+        "response-over spy throttle",
     ];
     eventually(|| {
         let log = scene.read("hook.log");

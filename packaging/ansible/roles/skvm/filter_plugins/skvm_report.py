@@ -97,7 +97,7 @@ def fleet_report(names: list[str], hostvars: dict[str, Any], fail_on: str) -> An
     failing = [] if fail_on == "never" else SEVERITIES[: SEVERITIES.index(fail_on) + 1]
     report = {
         "schema": SCHEMA,
-        "time": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),
+        "time": int(time.time()),
         "passed": len(audited) == len(hosts) and not any(counts[it] for it in failing),
         "counts": counts,
         "hosts": hosts,

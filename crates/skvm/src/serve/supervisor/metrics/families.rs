@@ -9,7 +9,7 @@ use crate::exposition::{Exposition, Labels, Metric};
 use crate::status::row::{Row, state_name};
 
 /// Each is there from the start, or `increase()` would miss its first decision.
-const DECISIONS: [&str; 5] = ["add_core", "remove_core", "move", "fall_back", "undo"];
+const DECISIONS: [&str; 5] = ["add-core", "remove-core", "move", "fall-back", "undo"];
 const STATES: [State; 5] = [
     State::Waiting,
     State::Connected,
@@ -251,7 +251,7 @@ fn counter(name: &str) -> Option<(Metric, Vec<(&'static str, &str)>)> {
             "device_turned_away_total",
             "Front ends turned away because another was connected.",
         )),
-        ("calls", "") => plain(("device_interrupts_total", "Interrupts sent to a guest.")),
+        ("interrupts", "") => plain(("device_interrupts_total", "Interrupts sent to a guest.")),
         ("moves", "") => plain((
             "device_moves_total",
             "Times that a device was moved to other threads.",
