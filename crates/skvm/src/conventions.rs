@@ -1,6 +1,8 @@
 //! What every command has in common, checked over the whole command line. docs/together.md states it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::Path;
 
 use clap::{Arg, Command, CommandFactory};
 
@@ -97,4 +99,33 @@ fn every_flag_is_explained_and_one_in_microseconds_says_so() {
             );
         }
     }
+}
+
+#[test]
+fn the_readme_lists_each_page_and_their_plain_commands_are_accepted() {
+    let top = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
+    let readme = fs::read_to_string(top.join("README.md")).unwrap();
+    let mut checked = 0;
+    for page in fs::read_dir(top.join("docs")).unwrap().flatten() {
+        let name = page.file_name().into_string().unwrap();
+        if !name.ends_with(".md") {
+            continue;
+        }
+        assert!(readme.contains(&format!("(docs/{name}")), "{name}");
+        let text = fs::read_to_string(page.path()).unwrap();
+        let blocks = text.split("```sh").skip(1);
+        let lines = blocks.flat_map(|it| it.split("```").next().unwrap().lines());
+        let commands = lines.map(|it| it.split(['#', '>', '|', '&']).next().unwrap().trim());
+        // Quotes and substitutions would take a shell.
+        let is_plain = |it: &&str| it.starts_with("skvm ") && !it.contains(['"', '\'', '$', '\\']);
+        for command in commands.filter(is_plain) {
+            // A plot's folder must exist, and tests run in their crate's.
+            let command = command.replace(" docs/", " ../../docs/");
+            if let Err(error) = Cli::command().try_get_matches_from(command.split_whitespace()) {
+                assert!(!error.use_stderr(), "{name}: {command}: {error}");
+            }
+            checked += 1;
+        }
+    }
+    assert!(checked > 50, "only {checked} commands were found");
 }
